@@ -1,0 +1,60 @@
+"""The values that a config may hold, checked before any work starts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from dreamtraj_jax.data.errors import InputError
+
+# Any other number must be above zero.
+_MAY_BE_ZERO = {
+    "seed", "read_step", "temperature", "whiten", "endpoint", "chordal", "smoothness", "weight_decay",
+    "checkpoint_every_s",
+}  # fmt: skip
+
+
+def leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of nested settings, with its dotted key."""
+    for key, value in settings.items():
+        yield from leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def _indices(values: Any) -> bool:
+    return isinstance(values, tuple) and len(values) > 0 and all(type(v) is int and v >= 0 for v in values)
+
+
+def check_numbers(config: ConfigDict) -> None:
+    for key, value in leaves(config.to_dict()):
+        if type(value) in (int, float):
+            may_be_zero = key.rpartition(".")[2] in _MAY_BE_ZERO
+            if not (math.isfinite(value) and 0 <= value < 2**32) or (value == 0 and not may_be_zero):
+                raise InputError(
+                    f"config {key}={value} must be {'at least' if may_be_zero else 'above'} 0, and below 2^32"
+                )
+
+
+def check(config: ConfigDict) -> None:
+    check_numbers(config)
+    export, reader = config.export, config.reader
+    pairs = all(_indices(pair) and len(pair) == 2 for pair in export.track_heads)
+    rules = {
+        "export.dtype": (export.dtype in ("float32", "bfloat16", "float16"), "float32, bfloat16 or float16"),
+        "export.guidance": (export.guidance >= 1, "at least 1, which turns guidance off"),
+        "export.read_step": (export.read_step < export.steps, f"below export.steps={export.steps}"),
+        "export.track_heads": (export.track_heads and pairs, "a list of [block, head] pairs"),
+        "export.hidden_blocks": (_indices(export.hidden_blocks), "a list of block numbers"),
+        "export.pooling": (
+            export.pooling and all(region in ("scene", "object") for region in export.pooling),
+            "a list of 'scene' and 'object'",
+        ),
+        "reader.width": (reader.width % math.lcm(2, reader.heads) == 0, "even, and a multiple of reader.heads"),
+        "crossval.folds": (config.crossval.folds >= 2, "at least 2"),
+    }
+    values = dict(leaves(config.to_dict()))
+    for key, (holds, wanted) in rules.items():
+        if not holds:
+            raise InputError(f"config {key}={values[key]!r} must be {wanted}")

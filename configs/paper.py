@@ -1,0 +1,39 @@
+"""The paper's recipe (arXiv 2608.00486). docs/method.md lists what was chosen where the paper is silent.
+
+dreamtraj export --config=paper --clips=CLIPS --out=RECORDS
+dreamtraj crossval --records=RECORDS --out=RUN
+"""
+
+from __future__ import annotations
+
+from ml_collections import ConfigDict
+
+from .backbones import BACKBONES
+
+
+def get_config(backbone: str = "a14b") -> ConfigDict:
+    config = ConfigDict(
+        {
+            "name": f"paper:{backbone}",
+            "export": {
+                "steps": 40,
+                "shift": 5.0,
+                "guidance": 3.5,
+                "negative_prompt": "",
+                "seed": 0,
+                "cache_stride": 2,
+                "read_step": 16,
+                "after_rope": False,
+                "temperature": 0.0,
+                "pooling": ("scene",),
+            },
+            "features": {"components": 128, "whiten": 0.0},
+            "loss": {"endpoint": 0.1, "chordal": 0.1, "smoothness": 0.05, "symmetry": True},
+            "train": {"weight_decay": 0.01, "seed": 0},
+            "sample": {"steps": 20, "samples": 1, "seed": 0},
+            "crossval": {"folds": 5, "seed": 0},
+            "machine": {"checkpoint_every_s": 20.0},
+        }
+    )
+    config.update(ConfigDict(BACKBONES[backbone]))
+    return config

@@ -1,0 +1,16 @@
+"""The demo's config."""
+
+from __future__ import annotations
+
+from ml_collections import ConfigDict
+
+from . import paper
+
+
+def get_config() -> ConfigDict:
+    config = paper.get_config("pocket")
+    config.name = "pocket"
+    config.export.update(guidance=1.0, cache_stride=8, temperature=0.05)
+    config.train.update(steps=1000)
+    config.sample.update(steps=4, samples=8)
+    return config

@@ -1,0 +1,18 @@
+"""Telling users when a result comes from outside what a model knows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+POCKET = "pocket"  # The `export.weights` of the backbone in the package.
+SIMULATED = "tabletop"  # The `source` of the clips that the project simulates.
+
+
+def pocket_caveat(weights: str, sources: Iterable[str]) -> list[str]:
+    """A note, if pocket is reading images that are not known to come from its own simulator."""
+    if weights != POCKET or all(source == SIMULATED for source in sources):
+        return []
+    return [
+        "The pocket backbone knows only the simulated tabletop and its few words. It will not be accurate on real"
+        " images; use Wan2.2 (--config=paper) for those."
+    ]

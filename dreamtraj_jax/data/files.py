@@ -1,0 +1,112 @@
+"""Writing outputs so that an interrupted or refused command leaves earlier ones whole."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from dreamtraj_jax.data.errors import InputError, reading
+
+FORMAT_VERSION = 1
+STAMP = "dreamtraj.json"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a temporary path with the same suffix, which becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Writes an object with the format version added."""
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, allow_nan=False, ensure_ascii=False)
+    write_text(path, text + "\n")
+
+
+def check_version(version: object, source: object) -> None:
+    if version != FORMAT_VERSION:
+        raise InputError(f"{source} has format_version {version}; this DreamTraj reads {FORMAT_VERSION}")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Reads what `write_json` wrote."""
+    with reading(path, "JSON"):
+        content = json.loads(path.read_bytes())
+        check_version(content.pop("format_version", None), path)
+    return content
+
+
+def read_stamp(folder: Path, kind: str) -> dict[str, Any]:
+    """The settings that made a folder, which must hold the given kind of output."""
+    if not (folder / STAMP).is_file():
+        raise InputError(f"{folder} is no {kind} folder: " + (f"it has no {STAMP}" if folder.exists() else "not found"))
+    stamp = read_json(folder / STAMP)
+    if stamp.get("kind") != kind:
+        raise InputError(f"{folder} is a {stamp.get('kind')} folder, not a {kind} folder")
+    return stamp
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Each key whose value differs between two nested settings, in words."""
+    found = []
+    for key in sorted({*old, *new}):
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            found += differences(before, after, f"{prefix}{key}.")
+        elif json.dumps(before) != json.dumps(after):
+            found.append(f"{prefix}{key} was {json.dumps(before)} and is now {json.dumps(after)}")
+    return found
+
+
+def claim(
+    folder: Path, kind: str, settings: Mapping[str, Any], outputs: Sequence[str], **notes: object
+) -> dict[str, Any]:
+    """Stamps a folder with the settings that fill it, or checks that it is being resumed with the same ones.
+
+    `outputs` are the names that the caller will write; they must not be someone else's. `notes` are stored with a new
+    stamp and never compared. Returns the stamp.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".stamp.lock"):
+        if not (folder / STAMP).exists():
+            if taken := [name for name in outputs if (folder / name).exists()]:
+                raise InputError(f"{folder} already holds {taken[0]}, which would be lost; choose another --out")
+            write_json(folder / STAMP, {"kind": kind, "settings": settings, **notes})
+    stamp = read_stamp(folder, kind)
+    if changed := differences(stamp["settings"], settings):
+        raise InputError(f"{folder} was begun otherwise: {'; '.join(changed)}. Choose another --out, or delete it")
+    return stamp
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keeps a second command out of a folder. The lock ends with the process, however it dies."""
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another command is writing to {folder}") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,111 @@
+"""Images, masks and depth maps as people have them. Pixels are (x, y), with centres at whole numbers."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from dreamtraj_jax.data.errors import InputError, reading
+from dreamtraj_jax.data.poses import load_array
+
+MAX_PIXELS = 120_000_000
+_THUMBNAIL = 256
+
+
+def _open(path: Path) -> Image.Image:
+    """The image upright, as a viewer shows it."""
+    with reading(path, "an image"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(f"{path} is {image.width}x{image.height}; the limit is {MAX_PIXELS:,} pixels")
+            return ImageOps.exif_transpose(image)
+
+
+def load_image(path: Path) -> Image.Image:
+    """An upright 8-bit RGB image. Transparent parts become white."""
+    image = _open(path)
+    if image.mode == "F":
+        raise InputError(f"{path} holds floats of unknown range; save it with 8 or 16 bits a channel")
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
+        image = Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _load_map(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """One number for each pixel of an image whose (width, height) is `size`."""
+    if path.suffix.lower() == ".npy":
+        values = load_array(path)
+        values = values.reshape(values.shape[:2]) if values.shape[2:] == (1,) else values
+    else:
+        image = _open(path)
+        if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 255:
+            image = image.getchannel("A")
+        values = np.asarray(image.convert("RGB")).max(-1) if len(image.getbands()) > 1 else np.asarray(image)
+    if values.ndim != 2 or values.dtype.kind not in "bfiu":
+        raise InputError(f"{path} holds {values.dtype} of shape {values.shape}, not one number for each pixel")
+    if values.shape != size[::-1]:
+        found = f"{values.shape[1]}x{values.shape[0]}"
+        raise InputError(f"{path} is {found}, but the image is {size[0]}x{size[1]} (after any EXIF rotation)")
+    return values
+
+
+def load_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """The object's pixels, bool (H, W): those above half the brightest value, or the opaque ones of a cut-out."""
+    values = _load_map(path, size)
+    top = values.max()
+    if np.isnan(top):
+        raise InputError(f"{path} holds NaN")
+    if top <= 0:
+        raise InputError(f"{path} is an empty mask")
+    if values.dtype.kind in "iu" and top < 128 and (values[values > 0] != top).any():
+        raise InputError(f"{path} holds several labels; give a mask of the one object")
+    return values > top / 2
+
+
+def box_mask(box: tuple[float, ...], size: tuple[int, int]) -> np.ndarray:
+    """The pixels with x0 <= x < x1 and y0 <= y < y1, bool (H, W)."""
+    x0, y0, x1, y1 = box
+    y, x = np.ogrid[: size[1], : size[0]]
+    mask = (x >= x0) & (x < x1) & (y >= y0) & (y < y1)
+    if not mask.any() or max(box) <= 1:
+        raise InputError(f"{box} covers nothing of the {size[0]}x{size[1]} image; give x0,y0,x1,y1 in pixels")
+    return mask
+
+
+def check_intrinsics(intrinsics: np.ndarray, size: tuple[int, int]) -> None:
+    """Catches values that cannot be pixels: fractions of the image, or a focal length in millimetres."""
+    if intrinsics[:2].min() < max(size) / 20:  # That would be a view over 168° wide.
+        found = f"fx={intrinsics[0]:g}, fy={intrinsics[1]:g}"
+        raise InputError(f"{found} cannot be focal lengths in pixels for a {size[0]}x{size[1]} image")
+
+
+def mask_centroid(mask: np.ndarray) -> np.ndarray:
+    """The mean pixel (x, y) of a mask."""
+    return np.array([np.average(np.arange(len(n)), weights=n) for n in (mask.sum(0), mask.sum(1))])
+
+
+def depth_under(mask: np.ndarray, path: Path, scale: float | None) -> float:
+    """The median depth of a mask's pixels in metres, ignoring holes; NaN if it has only holes.
+
+    `scale` is the metres in one stored unit. Floats default to metres; sensors' integers have no common unit.
+    """
+    values = _load_map(path, (mask.shape[1], mask.shape[0]))[mask]
+    if scale is None and values.dtype.kind != "f":
+        raise InputError(f"{path} holds whole numbers of unknown unit; set depth_scale (0.001 for millimetres)")
+    values = values[np.isfinite(values) & (values > 0)]
+    return float(np.median(values)) * (scale or 1.0) if len(values) else np.nan
+
+
+def thumbnail(image: Image.Image) -> bytes:
+    """A small JPEG, for reports."""
+    small, buffer = image.copy(), io.BytesIO()
+    small.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    small.save(buffer, "JPEG", quality=90, subsampling=0)
+    return buffer.getvalue()

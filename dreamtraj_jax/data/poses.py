@@ -1,0 +1,84 @@
+"""Checking and resampling pose tracks, in float64.
+
+A track is (T, 4, 4): object to frame-0 camera, in metres, with x right, y down and z forward.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from dreamtraj_jax.data.errors import InputError, about, reading
+
+TOKENS = 13
+_ROUNDING = 2e-3  # How far RᵀR may be from the identity: enough for entries rounded to three decimals.
+_FARTHEST_M = 1e6  # Well short of where float32 overflows on squaring.
+
+
+class PoseError(InputError):
+    """A fault in one pose; `index` locates it among the leading axes."""
+
+    def __init__(self, index: tuple[int, ...], cause: str) -> None:
+        super().__init__(f"pose {index[-1]} {cause}")
+        self.index = index
+
+
+def require(good: np.ndarray, cause: str) -> None:
+    """Raises for the first pose that is not `good`."""
+    if not good.all():
+        raise PoseError(tuple(map(int, np.unravel_index(good.argmin(), good.shape))), cause)
+
+
+def checked(poses: np.ndarray) -> np.ndarray:
+    """Rigid poses (..., T, 4, 4), each rotation replaced by the nearest exact one."""
+    if poses.dtype.kind not in "fiu":
+        raise InputError(f"poses must be real numbers, not {poses.dtype}")
+    poses = poses.astype(np.float64)
+    require(np.isfinite(poses).all((-2, -1)), "holds NaN or infinity")
+    require((np.abs(poses) < _FARTHEST_M).all((-2, -1)), f"holds a value beyond {_FARTHEST_M:g}")
+    last_row = np.abs(poses[..., 3, :] - (0, 0, 0, 1)).max(-1) < _ROUNDING
+    require(last_row, "does not end in the row 0 0 0 1; is it transposed?")
+    rotations = poses[..., :3, :3]
+    gram = rotations.swapaxes(-1, -2) @ rotations
+    require(np.abs(gram - np.eye(3)).max((-2, -1)) < _ROUNDING, "is no rotation: its axes are not orthonormal")
+    require(np.linalg.det(rotations) > 0, "is no rotation: it is a reflection")
+    # The series of R (RᵀR)^(-1/2), the polar factor; the next term is below 1e-8.
+    excess = gram - np.eye(3)
+    poses[..., :3, :3] = rotations @ (np.eye(3) - excess / 2 + 3 / 8 * excess @ excess)
+    poses[..., 3, :] = (0, 0, 0, 1)
+    return poses
+
+
+def in_front(poses: np.ndarray) -> None:
+    require(poses[..., 2, 3] > 0, "is behind the camera (z <= 0); the axes must be x right, y down, z forward")
+
+
+def resample(poses: np.ndarray, count: int = TOKENS) -> np.ndarray:
+    """An evenly spaced track (T, 4, 4) at `count` evenly spaced times: linear in position, slerp in rotation."""
+    before, remainder = np.divmod(np.arange(count) * (len(poses) - 1), count - 1)
+    result = poses[before]
+    if remainder.any():
+        after, fraction = poses[np.minimum(before + 1, len(poses) - 1)], remainder[:, None] / (count - 1)
+        step = Rotation.from_matrix(after[:, :3, :3] @ result[:, :3, :3].swapaxes(1, 2)).as_rotvec()
+        result[:, :3, :3] = Rotation.from_rotvec(fraction * step).as_matrix() @ result[:, :3, :3]
+        result[:, :3, 3] += fraction * (after[:, :3, 3] - result[:, :3, 3])
+    return result
+
+
+def load_array(path: Path) -> np.ndarray:
+    """A .npy file; never a pickle."""
+    with reading(path, "a .npy array"), path.open("rb") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def load_track(path: Path) -> np.ndarray:
+    """A clip's pose file, checked and resampled to (13, 4, 4)."""
+    poses = load_array(path)
+    with about(path):
+        if poses.ndim != 3 or poses.shape[1:] != (4, 4) or len(poses) < 2:
+            raise InputError(f"the shape is {poses.shape}, not (T, 4, 4) with T >= 2")
+        poses = checked(poses)
+        in_front(poses)
+    return resample(poses)

@@ -1,0 +1,145 @@
+"""Filling one records folder from any number of processes, any of which may die.
+
+The clips, sorted by id, are cut into files once and for all. A file appears whole or not at all, and whoever finds
+them all present writes the metadata.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import math
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+
+from dreamtraj_jax.data import records
+from dreamtraj_jax.data.clips import Clip
+from dreamtraj_jax.data.errors import InputError, some
+from dreamtraj_jax.data.files import FORMAT_VERSION, claim, read_json, replacing, write_json
+
+_PLAN = "clips.json"
+_CLIPS_PER_FILE = 16  # The most work that a killed process loses.
+_FEWEST_FILES = 16  # So that even a small export can be shared out.
+
+
+def _digest(clip: Clip) -> str:
+    """Changes with a clip's fields and the content of its files, not with where they lie."""
+    digest = hashlib.sha256()
+    for name, value in vars(clip).items():
+        if isinstance(value, Path):
+            with value.open("rb") as file:
+                value = hashlib.file_digest(file, "sha256").hexdigest()
+        elif isinstance(value, np.ndarray):
+            value = np.rint(value * 1e6).astype(int).tolist()  # Machines differ in the last bits of a resampled pose.
+        digest.update(repr((name, value)).encode())
+    return digest.hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The clips that one file still lacks."""
+
+    index: int
+    clips: list[Clip]
+
+
+class RecordWriter:
+    def __init__(self, folder: Path, clips: Sequence[Clip], settings: Mapping[str, Any], config: Mapping[str, Any]):
+        """Begins or resumes an export. `settings` decide the readouts; `config` is the default for later commands."""
+        self._folder, self._clips = folder, {clip.id: clip for clip in clips}
+        self._lock = filelock.FileLock(folder / ".lock")
+        digests = {name: _digest(clip) for name, clip in sorted(self._clips.items())}
+        claim(folder, records.KIND, settings, [records.INFO, "features.json", _PLAN, records.FAILURES], config=config)
+        with self._lock:
+            ids = self._agree_on_clips(digests)
+        size = min(_CLIPS_PER_FILE, math.ceil(len(ids) / _FEWEST_FILES))
+        self._ids = [ids[start : start + size] for start in range(0, len(ids), size)]
+
+    def _agree_on_clips(self, digests: dict[str, str]) -> list[str]:
+        """The ids that the folder was begun with. Only a clip that failed may since have been mended or removed."""
+        path = self._folder / _PLAN
+        planned = read_json(path)["clips"] if path.exists() else digests
+        failed = records.read_failures(self._folder)
+        for change, names in {
+            "is new": [name for name in digests if planned.get(name) is None],
+            "is gone": [name for name, digest in planned.items() if digest and name not in digests],
+            "has changed": [name for name, digest in digests.items() if planned.get(name) != digest],
+        }.items():
+            if names := [name for name in names if name not in failed]:
+                raise InputError(
+                    f"{self._folder} was begun with other clips: {some(names)} {change}. Choose another --out"
+                )
+        current = {name: digests.get(name) for name in planned}
+        if current != planned or not path.exists():
+            write_json(path, {"clips": current})
+        return list(planned)
+
+    def _path(self, index: int) -> Path:
+        return self._folder / records.file_name(index, len(self._ids))
+
+    def _failure_path(self, index: int) -> Path:
+        return self._folder / records.FAILURES / f"{index:05d}.json"
+
+    def _stored(self, index: int) -> list[records.Record]:
+        return list(records.read_file(self._path(index))) if self._path(index).exists() else []
+
+    def jobs(self, shard: int, shards: int) -> list[Job]:
+        """What is left of one shard's files: those not yet written, and those with failed clips to try again."""
+        jobs = []
+        for index in range(shard, len(self._ids), shards):
+            if not self._path(index).exists() or self._failure_path(index).exists():
+                done = {record["id"] for record in self._stored(index)}
+                left = [name for name in self._ids[index] if name in self._clips and name not in done]
+                jobs.append(Job(index, [self._clips[name] for name in left]))
+        return jobs
+
+    def write(self, job: Job, new: Sequence[records.Record], failures: Mapping[str, str]) -> None:
+        """Stores a job's outcome. Failures are listed before the file appears, and cleared only after it has."""
+        with self._lock:
+            by_id = {record["id"]: record for record in (*self._stored(job.index), *new)}
+            with replacing(self._path(job.index)) as partial:
+                records.write_file(partial, (by_id[name] for name in sorted(by_id)))
+                (self._folder / records.INFO).unlink(missing_ok=True)
+                if failures:
+                    write_json(self._failure_path(job.index), {"clips": failures})
+            if not failures:
+                self._failure_path(job.index).unlink(missing_ok=True)
+
+    def finish(self) -> bool:
+        """Completes the dataset if every file is there, and says whether it is."""
+        paths = [self._path(index) for index in range(len(self._ids))]
+        with self._lock:
+            if not all(path.exists() for path in paths):
+                return False
+            # Counted from the files, because TFDS silently drops records past an understated length.
+            lengths = [records.count_records(path) for path in paths]
+            if not sum(lengths):
+                return False
+            if not (self._folder / records.INFO).exists():
+                self._write_metadata(lengths, sum(path.stat().st_size for path in paths))
+        return True
+
+    def _write_metadata(self, lengths: list[int], size: int) -> None:
+        directory = os.fspath(self._folder)
+        identity = tfds.core.DatasetIdentity("dreamtraj", tfds.core.Version(f"{FORMAT_VERSION}.0.0"), directory, "")
+        failed = len(records.read_failures(self._folder))
+        note = f" {failed} clips failed to export and are missing: see {records.FAILURES}/." if failed else ""
+        info = tfds.core.DatasetInfo(
+            builder=identity, features=records.schema(), description=f"DreamTraj backbone readouts.{note}"
+        )
+        info.set_file_format("array_record")
+        template = tfds.core.ShardedFileTemplate(
+            data_dir=directory, dataset_name="dreamtraj", split="train", filetype_suffix="array_record"
+        )
+        info.set_splits(tfds.core.SplitDict([tfds.core.SplitInfo("train", lengths, size, template)]))
+        with tempfile.TemporaryDirectory(dir=directory, prefix=".partial-") as scratch:
+            info.write_to_directory(scratch)
+            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == records.INFO):
+                file.replace(self._folder / file.name)

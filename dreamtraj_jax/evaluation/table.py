@@ -1,0 +1,47 @@
+"""The table of results, for the terminal and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+HEADINGS = {
+    "ade_cm": "ADE (cm)",
+    "fde_cm": "FDE (cm)",
+    "rot_deg": "Rotation (deg)",
+    "final_rot_deg": "Final rotation (deg)",
+    "symmetric_rot_deg": "Symmetry-aware (deg)",
+    "depth_corr": "Depth corr.",
+}
+
+
+class Row(NamedTuple):
+    name: str
+    cells: list[tuple[str, str]]  # For each heading, the median and its interval.
+    clips: int
+    depth_corr_undefined: int
+
+
+def table_rows(name: str, metrics: Mapping[str, Any]) -> list[Row]:
+    """A row for the predictor called `name`, and one for each baseline."""
+    parts = {name: metrics, f"{name}, mask anchor": metrics.get("mask_anchor"), **metrics["baselines"]}
+    rows = []
+    for label, part in parts.items():
+        if part:
+            cells = [
+                (
+                    "undefined" if part[key] is None else f"{part[key]:.2f}",
+                    "{:.2f} to {:.2f}".format(*part["intervals"][key]) if part["intervals"][key] else "",
+                )
+                for key in HEADINGS
+            ]
+            rows.append(Row(label, cells, part["clips"], part["depth_corr_undefined"]))
+    return rows
+
+
+def table_text(name: str, metrics: Mapping[str, Any]) -> str:
+    lines = [["", *HEADINGS.values(), "Clips"]]
+    lines += [[row.name, *(median for median, _ in row.cells), str(row.clips)] for row in table_rows(name, metrics)]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    table = ["  ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in lines]
+    return "\n".join([*table, "", "Each figure is the median over clips.", *metrics["notes"]])

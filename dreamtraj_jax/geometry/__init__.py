@@ -1,0 +1,1 @@
+"""Rotations, cameras and pose tokens in JAX. Every function takes any leading axes."""

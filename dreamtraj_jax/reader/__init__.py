@@ -1,0 +1,1 @@
+"""The Reader: a small diffusion transformer from backbone readouts to pose tokens."""

@@ -1,0 +1,78 @@
+"""Episodes saved as clips."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from dreamtraj_jax.data.caveats import SIMULATED
+from dreamtraj_jax.data.files import FORMAT_VERSION, claim, exclusive, replacing, write_text
+from dreamtraj_jax.data.manifest import MANIFEST_NAMES
+from dreamtraj_jax.tabletop.episodes import Episode, Stream, episodes
+from dreamtraj_jax.tabletop.tasks import DURATION_S, FRAMES
+
+_FILES = {"image": "png", "mask": "png", "depth": "npy", "poses": "npy", "video": "mp4"}
+
+
+def _write_video(path: Path, frames: np.ndarray) -> None:
+    """Lossless H.264 in RGB."""
+    with av.open(path, "w") as container:
+        options = {"qp": "0", "preset": "ultrafast", "threads": "1"}
+        stream = container.add_stream("libx264rgb", round((FRAMES - 1) / DURATION_S), options)
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt = frames.shape[1], frames.shape[2], "rgb24"
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+
+
+def _save(out: Path, episode: Episode) -> dict[str, Any]:
+    """Writes an episode's files, unless an earlier run did, and returns its row of the manifest."""
+    files = {field: f"{field}/{episode.id}.{suffix}" for field, suffix in _FILES.items()}
+    if not all((out / name).exists() for name in files.values()):
+        frames = episode.film()
+        Image.fromarray(frames.rgb[0]).save(out / files["image"])
+        Image.fromarray(np.where(frames.block[0] == episode.task.mover, 255, 0).astype(np.uint8)).save(
+            out / files["mask"]
+        )
+        np.save(out / files["depth"], frames.depth[0])
+        np.save(out / files["poses"], episode.poses)
+        with replacing(out / files["video"]) as partial:  # Last, so that it vouches for the others.
+            _write_video(partial, frames.rgb)
+    camera, block = episode.scene.camera, episode.scene.blocks[episode.task.mover]
+    return {
+        "format_version": FORMAT_VERSION,
+        "id": episode.id,
+        "group": episode.group,
+        "instruction": episode.task.instruction,
+        "object": f"{block.colour} {block.shape}",
+        **files,
+        **{"fx": camera.focal, "fy": camera.focal, "cx": camera.centre, "cy": camera.centre},
+        "duration_s": DURATION_S,
+        "source": SIMULATED,
+        **({"symmetry_axis": [0, 0, 1]} if block.shape == "cylinder" else {}),
+    }
+
+
+def simulate(out: Path, count: int, seed: int, stream: Stream = Stream.CLIPS) -> Path:
+    """Writes `count` clips and returns the path of their manifest."""
+    manifest = out / MANIFEST_NAMES[0]
+    claim(out, "clips", {"count": count, "seed": seed, "stream": stream.name}, [manifest.name, *_FILES])
+    with exclusive(out), ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        for field in _FILES:
+            (out / field).mkdir(exist_ok=True)
+        saved = pool.map(functools.partial(_save, out), itertools.islice(episodes(stream, seed), count))
+        rows = list(tqdm(saved, "simulate", count, unit="clip", mininterval=2))
+        if not manifest.exists():  # It may have been edited since.
+            write_text(manifest, "".join(json.dumps(row) + "\n" for row in rows))
+    return manifest

@@ -1,0 +1,1 @@
+"""Everything that runs PyTorch. Nothing here starts JAX."""

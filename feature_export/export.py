@@ -1,0 +1,104 @@
+"""Clips in, records out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from dreamtraj_jax.data import images
+from dreamtraj_jax.data.clips import Clip
+from dreamtraj_jax.data.errors import InputError, about, some
+from dreamtraj_jax.data.files import STAMP
+from dreamtraj_jax.data.poses import TOKENS
+from dreamtraj_jax.data.record_writer import Job, RecordWriter
+from dreamtraj_jax.data.records import Record, read_failures
+from feature_export.backbone import Backbone, Query, load_backbone, weights_digest
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    exported: int  # By this call.
+    failures: dict[str, str]  # The cause for each clip that failed, in any shard.
+    complete: bool  # Whether every shard has finished, so that the dataset opens.
+
+
+def _open(clip: Clip) -> tuple[Query, Record]:
+    """What the backbone sees of a clip, and the rest of its record."""
+    assert clip.image is not None
+    with about("image"):
+        image = images.load_image(clip.image)
+    if clip.intrinsics is not None:
+        images.check_intrinsics(clip.intrinsics, image.size)
+    with about("mask"):
+        mask = images.load_mask(clip.mask, image.size) if clip.mask else None
+    anchor = None
+    if mask is not None and clip.depth:
+        with about("depth"):
+            anchor = np.append(images.mask_centroid(mask), images.depth_under(mask, clip.depth, clip.depth_scale))
+
+    def filled(value: object, shape: tuple[int, ...], otherwise: float = np.nan) -> np.ndarray:
+        return np.full(shape, otherwise if value is None else value, np.float32)
+
+    return Query(image, clip.instruction, mask), {
+        **{name: getattr(clip, name) for name in ("id", "group", "instruction", "object", "source", "generated")},
+        "has_mask": mask is not None,
+        "poses": filled(clip.poses, (TOKENS, 4, 4)),
+        "intrinsics": filled(clip.intrinsics, (4,)),
+        "size": filled(image.size, (2,)),
+        "symmetry_axis": filled(clip.symmetry_axis, (3,), 0.0),
+        "anchor": filled(anchor, (3,)),
+        "duration_s": filled(clip.duration_s, ()),
+        "thumbnail": np.frombuffer(images.thumbnail(image), np.uint8),
+    }
+
+
+def _open_all(job: Job) -> tuple[list[tuple[Query, Record]], dict[str, str]]:
+    opened, failures = [], {}
+    for clip in job.clips:
+        try:
+            opened.append(_open(clip))
+        except InputError as error:
+            failures[clip.id] = str(error)
+    return opened, failures
+
+
+def _run(jobs: Sequence[Job], backbone: Backbone, writer: RecordWriter) -> int:
+    """Works through the jobs, decoding the next one's images meanwhile. Returns the number of records written."""
+    exported = 0
+    total = sum(len(job.clips) for job in jobs)
+    with ThreadPoolExecutor(1) as pool, tqdm(total=total, desc="export", unit="clip", mininterval=2) as progress:
+        upcoming = pool.submit(_open_all, jobs[0])
+        for position, job in enumerate(jobs, 1):
+            opened, failures = upcoming.result()
+            if position < len(jobs):
+                upcoming = pool.submit(_open_all, jobs[position])
+            records = []
+            for (_, record), readout in zip(opened, backbone.read([query for query, _ in opened]), strict=True):
+                try:
+                    readout.require_finite()
+                    records.append(record | readout._asdict())
+                except InputError as error:
+                    failures[record["id"]] = str(error)
+            writer.write(job, records, failures)
+            exported += len(records)
+            progress.update(len(job.clips))
+    return exported
+
+
+def export(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: int = 0, shards: int = 1) -> Outcome:
+    """Exports whatever is left of one shard of the clips, and completes the dataset if no other shard is due."""
+    if blind := [clip.id for clip in clips if clip.poses is not None and clip.intrinsics is None]:
+        raise InputError(f"clip {some(blind)}: fx, fy, cx, cy missing; poses need them to become tokens")
+    settings = {"export": config.export.to_dict(), "weights_digest": weights_digest(config.export.weights)}
+    # A new folder is claimed only once the settings have proved to work, so that a corrected command can use it.
+    backbone = None if (out / STAMP).exists() else load_backbone(config)
+    writer = RecordWriter(out, clips, settings, config.to_dict())
+    jobs = writer.jobs(shard, shards)
+    exported = _run(jobs, backbone or load_backbone(config), writer) if jobs else 0
+    return Outcome(exported, read_failures(out), writer.finish())

@@ -1,0 +1,1 @@
+"""Pocket: a miniature Wan, and the code that trains it on videos."""

@@ -1,0 +1,1 @@
+"""Wan image-to-video models of any size, read early in denoising."""

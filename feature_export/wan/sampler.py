@@ -1,0 +1,69 @@
+"""Wan's denoising loop, with a flow cache, stopping wherever it is asked to."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from diffusers import UniPCMultistepScheduler, WanImageToVideoPipeline, WanTransformer3DModel
+from ml_collections import ConfigDict
+from torch import Tensor
+
+FRAMES = 49
+
+
+def new_scheduler(pipeline: WanImageToVideoPipeline, settings: ConfigDict) -> UniPCMultistepScheduler:
+    scheduler = UniPCMultistepScheduler.from_config(pipeline.scheduler.config, flow_shift=settings.shift)
+    # Wan's own code spaces its noise levels a little differently from diffusers.
+    sigmas = np.linspace(0.999, 0, settings.steps + 1)[:-1] if settings.official_sigmas else None
+    scheduler.set_timesteps(settings.steps, sigmas=sigmas)
+    return scheduler
+
+
+def expert_at(pipeline: WanImageToVideoPipeline, timestep: Tensor) -> WanTransformer3DModel:
+    boundary = pipeline.config.boundary_ratio
+    high_noise = boundary is None or timestep >= boundary * pipeline.scheduler.config.num_train_timesteps
+    return pipeline.transformer if high_noise else pipeline.transformer_2
+
+
+def encode_condition(pipeline: WanImageToVideoPipeline, pixels: Tensor) -> Tensor:
+    """First frames in [-1, 1], (B, 3, H, W), as the channels (B, 4 + C, 13, h, w) that join the noisy latent."""
+    vae = pipeline.vae
+    # The grey frames must go through the VAE with the image: their latents depend on it, and are not zero.
+    video = torch.nn.functional.pad(pixels[:, :, None].to(vae.device), (0, 0, 0, 0, 0, FRAMES - 1))
+    latents = vae.encode(video).latent_dist.mode()
+    mean, std = (latents.new_tensor(vae.config[name])[:, None, None, None] for name in ("latents_mean", "latents_std"))
+    known = latents.new_zeros(len(latents), vae.config.scale_factor_temporal, *latents.shape[2:])
+    known[:, :, 0] = 1
+    return torch.cat([known, (latents - mean) * (1 / std)], 1)
+
+
+class Denoising:
+    """A batch of clips part of the way from noise to video. Every clip starts from the same noise."""
+
+    def __init__(
+        self, pipeline: WanImageToVideoPipeline, settings: ConfigDict, condition: Tensor, text: Tensor, negative: Tensor
+    ) -> None:
+        self._settings, self._scheduler = settings, new_scheduler(pipeline, settings)
+        self._condition, self._text, self._negative = condition, text, negative.expand_as(text)
+        shape = (pipeline.vae.config.z_dim, *condition.shape[2:])
+        # Drawn on the CPU, since a seed means other noise on a GPU.
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(settings.seed))
+        self.latents = noise.to(condition.device).expand(len(condition), *shape)
+        self.step = 0
+
+    def flow(self, expert: WanTransformer3DModel, conditional: bool = True) -> Tensor:
+        """One pass of an expert at the current step."""
+        model_input = torch.cat([self.latents, self._condition], 1).to(expert.dtype)
+        timestep = self._scheduler.timesteps[self.step].to(model_input.device).expand(len(model_input))
+        return expert(model_input, timestep, self._text if conditional else self._negative).sample
+
+    def advance(self, expert: WanTransformer3DModel) -> None:
+        """Takes one solver step. The guided flow is computed every `cache_stride` steps and reused between."""
+        if self.step % self._settings.cache_stride == 0:
+            self._cached = self.flow(expert)
+            if self._settings.guidance > 1:
+                unconditional = self.flow(expert, conditional=False)
+                self._cached = unconditional + self._settings.guidance * (self._cached - unconditional)
+        timestep = self._scheduler.timesteps[self.step]
+        self.latents = self._scheduler.step(self._cached, timestep, self.latents).prev_sample
+        self.step += 1

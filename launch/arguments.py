@@ -1,0 +1,120 @@
+"""A subcommand's absl flags, and the config that they select."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from dreamtraj_jax.data.errors import InputError
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+_OVERRIDE = "--config."
+_EXTRAS = {"export": ("torch", "diffusers", "transformers", "accelerate", "ftfy"), "sim": ("mujoco", "av")}
+
+Flag = Callable[[flags.FlagValues], object]
+
+
+def flag(define: Callable[..., object], name: str, default: object, text: str, **options: object) -> Flag:
+    """Puts off an absl definition until there is a command to attach it to."""
+    return lambda values: define(name, default, text, flag_values=values, **options)
+
+
+def required(name: str, text: str) -> Flag:
+    def define(values: flags.FlagValues) -> None:
+        flags.DEFINE_string(name, None, f"{text} Required.", flag_values=values)
+        flags.register_validator(name, lambda value: bool(value and value.strip()), "it is required", values)
+
+    return define
+
+
+def config_flag(default: str) -> Flag:
+    text = f"pocket, RECIPE[:BACKBONE] or a file; by default {default}. --config.a.b=value changes one key."
+    return flag(flags.DEFINE_string, "config", None, text)
+
+
+class Arguments:
+    """Parsed flags as attributes."""
+
+    def __init__(self, values: flags.FlagValues, argv: Sequence[str]) -> None:
+        self._values = values
+        self.overrides: dict[str, str] = {}
+        rest, words = ["dreamtraj"], iter(argv)
+        for word in words:
+            if word.startswith(_OVERRIDE):
+                key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+                self.overrides[key] = value if equals else next(words, "")
+            else:
+                rest.append(word)
+        try:
+            stray = values(rest)[1:]
+        except flags.Error as error:
+            raise InputError(str(error).replace("=None", "")) from None
+        if stray:
+            raise InputError(f"unexpected argument {stray[0]!r}; flags are written --name=value, with text in quotes")
+
+    def __getattr__(self, name: str) -> Any:
+        return self._values[name].value
+
+    def path(self, name: str) -> Path:
+        return Path(getattr(self, name)).expanduser()
+
+    def named_config(self) -> ConfigDict:
+        """The config that --config names, by default pocket."""
+        from dreamtraj_configs import get_config
+
+        return get_config(self.config or "pocket", self.overrides)
+
+    def refuse_overrides(self, allowed: tuple[str, ...], reason: str) -> None:
+        """Stops at an override outside the `allowed` sections, which would otherwise do nothing."""
+        for key in self.overrides:
+            if not key.startswith(allowed):
+                raise InputError(f"{_OVERRIDE}{key} has no effect here: {reason}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    function: Callable[[Arguments], None]
+    definitions: Sequence[Flag]
+    extras: Sequence[str]
+    configurable: bool
+
+    @property
+    def summary(self) -> str:
+        return self.function.__doc__ or ""
+
+    def new_flags(self) -> flags.FlagValues:
+        values = flags.FlagValues()
+        for define in self.definitions:
+            define(values)
+        return values
+
+    def flag_help(self) -> str:
+        values = self.new_flags()
+        texts = {
+            name: values[name].help + (f" Default: {values[name].default}." if values[name].default is not None else "")
+            for name in values
+        }
+        return "\n".join(flags.text_wrap(f"--{name}: {text}", 100, " " * 6, "  ") for name, text in texts.items())
+
+    def run(self, argv: Sequence[str]) -> None:
+        arguments = Arguments(self.new_flags(), argv)
+        if not self.configurable:
+            arguments.refuse_overrides((), "this command has no config")
+        for extra in self.extras:
+            if absent := [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]:
+                raise InputError(f'{absent[0]} is not installed; in a checkout, run: pip install ".[{extra}]"')
+        self.function(arguments)
+
+
+def command(
+    *definitions: Flag, extras: Sequence[str] = (), configurable: bool = True
+) -> Callable[[Callable[[Arguments], None]], Command]:
+    """Makes a function a subcommand with these flags. Its docstring is the help."""
+    return lambda function: Command(function, definitions, extras, configurable)

@@ -1,0 +1,65 @@
+"""Finds the subcommand, parses its flags and turns input errors into one line."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from dreamtraj_jax.data.errors import InputError
+
+from . import commands
+
+_COMMANDS = {
+    "demo": commands.demo,
+    "simulate": commands.simulate,
+    "export": commands.export,
+    "crossval": commands.crossval,
+    "train": commands.train,
+    "evaluate": commands.evaluate,
+    "predict": commands.predict,
+    "train-pocket": commands.train_pocket,
+}
+_HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
+
+
+def _usage() -> str:
+    lines = [f"  {name:<14}{command.summary}" for name, command in _COMMANDS.items()]
+    return "\n".join(
+        ["usage: dreamtraj COMMAND [--flags]", "", *lines, "", "dreamtraj COMMAND --help lists its flags."]
+    )
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    if argv and argv[0] in (*_HELP, "help"):
+        print(_usage())
+        return
+    if not argv or argv[0] not in _COMMANDS:
+        raise InputError(f"{f'unknown command {argv[0]!r}' if argv else 'no command given'}\n\n{_usage()}")
+    command = _COMMANDS[argv[0]]
+    if _HELP.intersection(argv):
+        print(f"dreamtraj {argv[0]}: {command.summary}\n\n{command.flag_help()}")
+        return
+    command.run(argv[1:])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line and returns its exit status."""
+    flags.FLAGS.mark_as_parsed()  # Libraries read absl's global flags; ours are kept apart, for each command.
+    for name, value in {
+        "TRANSFORMERS_VERBOSITY": "error",
+        "DIFFUSERS_VERBOSITY": "error",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # `demo` and `predict` share the GPU with PyTorch.
+    }.items():
+        os.environ.setdefault(name, value)
+    try:
+        _dispatch(sys.argv[1:] if argv is None else argv)
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted; the same command carries on", file=sys.stderr)
+        return 130
+    return 0
