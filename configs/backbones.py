@@ -4,23 +4,55 @@ from __future__ import annotations
 
 from typing import Any
 
+_FULL_SIZE_READER = {
+    "reader": {"width": 256, "depth": 4, "heads": 4},
+    "train": {"steps": 5800, "batch": 128, "rate": 3e-4},
+}
+_SMALL_READER = {
+    "reader": {"width": 64, "depth": 2, "heads": 4},
+    "train": {"steps": 2000, "batch": 32, "rate": 3e-3},
+}
+_A14B = {
+    "weights": "Wan-AI/Wan2.2-I2V-A14B-Diffusers",
+    "dtype": "bfloat16",
+    "height": 480,
+    "width": 832,
+    "keep_aspect": True,
+    "text_length": 512,
+    "text_model": "sentence-transformers/all-mpnet-base-v2",
+    "official_sigmas": True,
+    "track_heads": ((28, 32),),
+    "hidden_blocks": (0, 19, 39),
+}
+
 BACKBONES: dict[str, dict[str, Any]] = {
-    "a14b": {
+    "a14b": {"export": _A14B, "machine": {"export_batch": 1, "offload": True}, **_FULL_SIZE_READER},
+    "ti2v_5b": {
         "export": {
-            "weights": "Wan-AI/Wan2.2-I2V-A14B-Diffusers",
-            "dtype": "bfloat16",
-            "height": 480,
-            "width": 832,
-            "keep_aspect": True,
-            "text_length": 512,
-            "text_model": "sentence-transformers/all-mpnet-base-v2",
-            "official_sigmas": True,
-            "track_heads": ((28, 32),),
-            "hidden_blocks": (0, 19, 39),
+            **_A14B,
+            "weights": "Wan-AI/Wan2.2-TI2V-5B-Diffusers",
+            "height": 704,
+            "width": 1280,
+            # The paper's taps, at the same relative depth. The head is a placeholder: no margin has been measured.
+            "track_heads": ((21, 0),),
+            "hidden_blocks": (0, 14, 29),
         },
-        "reader": {"width": 256, "depth": 4, "heads": 4},
-        "train": {"steps": 5800, "batch": 128, "rate": 3e-4},
         "machine": {"export_batch": 1, "offload": True},
+        **_FULL_SIZE_READER,
+    },
+    "dinov2": {
+        "export": {
+            **_A14B,  # A still-image model ignores the sampler's settings and the tracks.
+            "kind": "dinov2",
+            "weights": "facebook/dinov2-small",
+            "dtype": "float32",
+            "height": 224,
+            "width": 224,
+            "hidden_blocks": (0, 5, 11),
+            "pooling": ("scene", "object"),  # With no track, this is its only way to know which object moves.
+        },
+        "machine": {"export_batch": 1, "offload": False},
+        **_SMALL_READER,
     },
     "pocket": {
         "export": {
@@ -35,8 +67,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "track_heads": ((2, 0),),
             "hidden_blocks": (0, 2, 5),
         },
-        "reader": {"width": 64, "depth": 2, "heads": 4},
-        "train": {"steps": 2000, "batch": 32, "rate": 3e-3},
-        "machine": {"export_batch": 4, "offload": False},
+        "machine": {"export_batch": 1, "offload": False},
+        **_SMALL_READER,
     },
 }

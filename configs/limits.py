@@ -42,6 +42,8 @@ def check(config: ConfigDict) -> None:
     export, reader = config.export, config.reader
     pairs = all(_indices(pair) and len(pair) == 2 for pair in export.track_heads)
     rules = {
+        "export.kind": (export.kind in ("wan", "dinov2"), "wan or dinov2"),
+        "export.text_model": (export.text_model or export.kind == "wan", "set, as DINOv2 has no text encoder"),
         "export.dtype": (export.dtype in ("float32", "bfloat16", "float16"), "float32, bfloat16 or float16"),
         "export.guidance": (export.guidance >= 1, "at least 1, which turns guidance off"),
         "export.read_step": (export.read_step < export.steps, f"below export.steps={export.steps}"),

@@ -16,6 +16,9 @@ def get_config(backbone: str = "a14b") -> ConfigDict:
         {
             "name": f"paper:{backbone}",
             "export": {
+                "kind": "wan",
+                "lora_high_noise": "",
+                "lora_low_noise": "",
                 "steps": 40,
                 "shift": 5.0,
                 "guidance": 3.5,

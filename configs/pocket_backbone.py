@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
         {
             "videos": 24000,
             "vae_steps": 5000,
-            "shared_steps": 12000,
+            "shared_steps": 18000,
             "expert_steps": 600,
             "rate": 3e-3,
             "bfloat16": True,  # Turn this off on a CPU with no bfloat16 instructions.

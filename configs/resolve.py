@@ -12,12 +12,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from dreamtraj_jax.data.caveats import POCKET
 from dreamtraj_jax.data.errors import InputError, about, reading
 
-from . import limits, paper, pocket
+from . import fast, limits, paper, pocket
 from .backbones import BACKBONES
 
-_RECIPES: dict[str, Callable[[str], ConfigDict]] = {"paper": paper.get_config}
+_RECIPES: dict[str, Callable[[str], ConfigDict]] = {"paper": paper.get_config, "fast": fast.get_config}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
 
 
@@ -56,6 +57,10 @@ def stored_config(settings: Mapping[str, Any], overrides: Mapping[str, Any] | No
     """The config that nested `settings` describe, as records and models store them. Keys left out are pocket's."""
     config = override(pocket.get_config(), {**dict(limits.leaves(dict(settings))), **(overrides or {})})
     limits.check(config)
+    for key in ("weights", "text_model", "lora_high_noise", "lora_low_noise"):
+        # Records and models store these, and must find them again from any working directory.
+        if config.export[key] not in ("", POCKET) and Path(config.export[key]).expanduser().exists():
+            config.export[key] = str(Path(config.export[key]).expanduser().absolute())
     return config
 
 

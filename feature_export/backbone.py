@@ -1,22 +1,18 @@
-"""What every backbone takes and gives, and where its weights come from."""
+"""What every backbone takes and gives."""
 
 from __future__ import annotations
 
 import dataclasses
-import hashlib
+import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from ml_collections import ConfigDict
 from PIL import Image
 
-from dreamtraj_jax.data.caveats import POCKET
-from dreamtraj_jax.data.errors import InputError, reading
-
-POCKET_FOLDER = Path(__file__).parent / "pocket" / "weights"
-_SAMPLED_BYTES = 2**22
+from dreamtraj_jax.data.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,34 +38,25 @@ class Backbone(Protocol):
     def read(self, queries: Sequence[Query]) -> list[Readout]:
         """One readout for each query, which depends on that query alone."""
 
-
-def weights_folder(weights: str) -> Path:
-    """The folder of `pocket`, of a local model, or of a Hugging Face id, which is downloaded if need be."""
-    if weights == POCKET:
-        return POCKET_FOLDER
-    if Path(weights).is_dir():
-        return Path(weights)
-    from huggingface_hub import snapshot_download
-
-    with reading(f"export.weights={weights}", "a folder or a Hugging Face model"):
-        return Path(snapshot_download(weights, allow_patterns=["*.json", "*.safetensors", "*.model", "*.txt"]))
+    def forget(self, instruction: str) -> None:
+        """Drops the encoding of an instruction that will not come again."""
 
 
-def weights_digest(weights: str) -> str:
-    """Tells one set of weights from another. Only the two ends of a large file are read."""
-    folder, digest = weights_folder(weights), hashlib.sha256()
-    for path in sorted(folder.rglob("*.safetensors")):
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            digest.update(f"{path.relative_to(folder).as_posix()} {size}".encode() + file.read(_SAMPLED_BYTES))
-            file.seek(max(size - _SAMPLED_BYTES, 0))
-            digest.update(file.read())
-    return digest.hexdigest()[:16]
+def default_device() -> torch.device:
+    """The CPU, or this process's share of the node's GPUs under torchrun or Slurm."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    local_rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))
+    return torch.device("cuda", local_rank % torch.cuda.device_count())
 
 
 def load_backbone(config: ConfigDict) -> Backbone:
     """The backbone that a config's `export` section describes."""
+    if config.export.kind == "dinov2":
+        from feature_export.dinov2 import Dinov2Backbone
+
+        return Dinov2Backbone(config.export, config.machine, default_device())
     from feature_export.wan.backbone import WanBackbone
     from feature_export.wan.loading import load_pipeline
 
-    return WanBackbone(load_pipeline(config.export), config.export, config.machine)
+    return WanBackbone(load_pipeline(config.export), config.export, config.machine, default_device())

@@ -18,7 +18,8 @@ from dreamtraj_jax.data.files import STAMP
 from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.data.record_writer import Job, RecordWriter
 from dreamtraj_jax.data.records import Record, read_failures
-from feature_export.backbone import Backbone, Query, load_backbone, weights_digest
+from feature_export.backbone import Backbone, Query, load_backbone
+from feature_export.pretrained import weights_digest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,26 +69,39 @@ def _open_all(job: Job) -> tuple[list[tuple[Query, Record]], dict[str, str]]:
     return opened, failures
 
 
+def _read(backbone: Backbone, opened: list[tuple[Query, Record]], failures: dict[str, str]) -> list[Record]:
+    """The finished records. A clip whose activations are not finite joins `failures` instead."""
+    records = []
+    for (_, record), readout in zip(opened, backbone.read([query for query, _ in opened]), strict=True):
+        try:
+            readout.require_finite()
+            records.append(record | readout._asdict())
+        except InputError as error:
+            failures[record["id"]] = str(error)
+    return records
+
+
 def _run(jobs: Sequence[Job], backbone: Backbone, writer: RecordWriter) -> int:
-    """Works through the jobs, decoding the next one's images meanwhile. Returns the number of records written."""
-    exported = 0
-    total = sum(len(job.clips) for job in jobs)
+    """Works through the jobs while a thread decodes the next and writes the last. Returns how many records it wrote."""
+    last_job = {clip.instruction: job for job in jobs for clip in job.clips}
+    exported, total = 0, sum(len(job.clips) for job in jobs)
     with ThreadPoolExecutor(1) as pool, tqdm(total=total, desc="export", unit="clip", mininterval=2) as progress:
-        upcoming = pool.submit(_open_all, jobs[0])
+        upcoming, written = pool.submit(_open_all, jobs[0]), None
         for position, job in enumerate(jobs, 1):
             opened, failures = upcoming.result()
             if position < len(jobs):
                 upcoming = pool.submit(_open_all, jobs[position])
-            records = []
-            for (_, record), readout in zip(opened, backbone.read([query for query, _ in opened]), strict=True):
-                try:
-                    readout.require_finite()
-                    records.append(record | readout._asdict())
-                except InputError as error:
-                    failures[record["id"]] = str(error)
-            writer.write(job, records, failures)
+            records = _read(backbone, opened, failures)
+            for clip in job.clips:
+                if last_job[clip.instruction] is job:
+                    backbone.forget(clip.instruction)
+            if written:
+                written.result()
+            written = pool.submit(writer.write, job, records, failures)
             exported += len(records)
             progress.update(len(job.clips))
+        assert written is not None
+        written.result()
     return exported
 
 
@@ -95,7 +109,7 @@ def export(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: int = 0,
     """Exports whatever is left of one shard of the clips, and completes the dataset if no other shard is due."""
     if blind := [clip.id for clip in clips if clip.poses is not None and clip.intrinsics is None]:
         raise InputError(f"clip {some(blind)}: fx, fy, cx, cy missing; poses need them to become tokens")
-    settings = {"export": config.export.to_dict(), "weights_digest": weights_digest(config.export.weights)}
+    settings = {"export": config.export.to_dict(), "weights_digest": weights_digest(config.export)}
     # A new folder is claimed only once the settings have proved to work, so that a corrected command can use it.
     backbone = None if (out / STAMP).exists() else load_backbone(config)
     writer = RecordWriter(out, clips, settings, config.to_dict())

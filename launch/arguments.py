@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 _OVERRIDE = "--config."
-_EXTRAS = {"export": ("torch", "diffusers", "transformers", "accelerate", "ftfy"), "sim": ("mujoco", "av")}
+_EXTRAS = {"export": ("torch", "diffusers", "transformers", "accelerate", "ftfy", "peft"), "sim": ("mujoco", "av")}
 
 Flag = Callable[[flags.FlagValues], object]
 

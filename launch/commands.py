@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from absl import flags
 from dreamtraj_jax.data.errors import InputError, about
 
 from .arguments import Arguments, command, config_flag, flag, required
+from .shards import find_shard
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -37,7 +38,7 @@ def _export(clips_path: Path, out: Path, config: ConfigDict, shard: int = 0, sha
     if maskless := sum(clip.mask is None for clip in clips):
         print(f"{maskless} clips have no mask, so the whole frame stands for the object.")
     outcome = export_clips(clips, out, config, shard, shards)
-    state = "the dataset is complete" if outcome.complete else "the dataset is not complete yet"
+    state = "the dataset is complete" if outcome.complete else f"shard {shard}/{shards} is done, but others are not"
     if outcome.failures:
         lines = [f"  clip {name!r}: {cause}" for name, cause in outcome.failures.items()][:_FAILURES_SHOWN]
         advice = f"They are listed in {out / 'failures'}. Mend or remove them, and run the same command again."
@@ -96,24 +97,21 @@ def simulate(arguments: Arguments) -> None:
     """Write clips of a simulated tabletop."""
     from dreamtraj_jax.tabletop.simulate import simulate as simulate_clips
 
-    print(
-        f"{arguments.count} clips are listed in {simulate_clips(arguments.path('out'), arguments.count, arguments.seed)}"
-    )
+    manifest = simulate_clips(arguments.path("out"), arguments.count, arguments.seed)
+    print(f"{arguments.count} clips are listed in {manifest}")
 
 
 @command(
     _CLIPS,
     _OUT,
-    flag(flags.DEFINE_string, "shard", "0/1", "I/N: do part I of N, counted from 0. All parts share one --out."),
+    flag(flags.DEFINE_string, "shard", None, "I/N: do part I of N, from 0; by default as Slurm or torchrun say."),
     config_flag("pocket"),
     extras=["export"],
 )
 def export(arguments: Arguments) -> None:
     """Read a frozen video model on each clip, into TFDS records."""
-    match = re.fullmatch(r"(\d+)/(\d+)", arguments.shard)
-    if not match or int(match[1]) >= int(match[2]):
-        raise InputError(f"--shard={arguments.shard} must be I/N with 0 <= I < N")
-    _export(arguments.path("clips"), arguments.path("out"), arguments.named_config(), int(match[1]), int(match[2]))
+    shard = find_shard(arguments.shard, os.environ)
+    _export(arguments.path("clips"), arguments.path("out"), arguments.named_config(), *shard)
 
 
 @command(_RECORDS, _OUT, config_flag("the one that made the records"))

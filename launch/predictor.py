@@ -12,7 +12,8 @@ from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.reader.normaliser import Features
 from dreamtraj_jax.reader.saved import POCKET_READER, load_model
 from dreamtraj_jax.trajectory import Trajectory
-from feature_export.backbone import Query, load_backbone, weights_digest
+from feature_export.backbone import Query, load_backbone
+from feature_export.pretrained import weights_digest
 
 from .photo import Photo
 
@@ -24,7 +25,7 @@ class Predictor:
         model = load_model(folder or POCKET_READER)
         self._config = stored_config(model.config, overrides)
         self._model = dataclasses.replace(model, config=self._config.to_dict())
-        if weights_digest(self._config.export.weights) != model.weights_digest:
+        if weights_digest(self._config.export) != model.weights_digest:
             raise InputError(f"the weights of {self._config.export.weights} are not those that this Reader learnt from")
         self._backbone = load_backbone(self._config)
 

@@ -54,6 +54,7 @@ class RecordWriter:
     def __init__(self, folder: Path, clips: Sequence[Clip], settings: Mapping[str, Any], config: Mapping[str, Any]):
         """Begins or resumes an export. `settings` decide the readouts; `config` is the default for later commands."""
         self._folder, self._clips = folder, {clip.id: clip for clip in clips}
+        self._origin = records.origin(settings)
         self._lock = filelock.FileLock(folder / ".lock")
         digests = {name: _digest(clip) for name, clip in sorted(self._clips.items())}
         claim(folder, records.KIND, settings, [records.INFO, "features.json", _PLAN, records.FAILURES], config=config)
@@ -102,6 +103,7 @@ class RecordWriter:
 
     def write(self, job: Job, new: Sequence[records.Record], failures: Mapping[str, str]) -> None:
         """Stores a job's outcome. Failures are listed before the file appears, and cleared only after it has."""
+        new = [record | {"origin": self._origin} for record in new]
         with self._lock:
             by_id = {record["id"]: record for record in (*self._stored(job.index), *new)}
             with replacing(self._path(job.index)) as partial:
@@ -123,6 +125,8 @@ class RecordWriter:
             if not sum(lengths):
                 return False
             if not (self._folder / records.INFO).exists():
+                for abandoned in self._folder.glob(".partial-*.array_record*"):  # Only the lock's holder writes these.
+                    abandoned.unlink()
                 self._write_metadata(lengths, sum(path.stat().st_size for path in paths))
         return True
 

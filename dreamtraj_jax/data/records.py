@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from dreamtraj_jax.data.errors import InputError, reading
-from dreamtraj_jax.data.files import read_json, read_stamp
+from dreamtraj_jax.data.files import FORMAT_VERSION, STAMP, read_json, read_stamp
 from dreamtraj_jax.data.poses import TOKENS
 
 Record = dict[str, Any]
@@ -34,7 +35,7 @@ def schema() -> Any:
 
     return tfds.features.FeaturesDict(
         {
-            **{name: tfds.features.Text() for name in ("id", "group", "instruction", "object", "source")},
+            **{name: tfds.features.Text() for name in ("id", "group", "instruction", "object", "source", "origin")},
             **{name: tfds.features.Scalar(np.bool_) for name in ("generated", "has_mask")},
             "motion": array(TOKENS, None),
             "hidden": array(TOKENS, None),
@@ -48,6 +49,11 @@ def schema() -> Any:
             "thumbnail": array(None, dtype=np.uint8),
         }
     )
+
+
+def origin(settings: Mapping[str, Any]) -> str:
+    """What each record carries of the format version, backbone and readout settings that made it."""
+    return f"{FORMAT_VERSION}:{hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]}"
 
 
 def file_name(index: int, count: int) -> str:
@@ -121,17 +127,21 @@ def load_records(folder: Path) -> Records:
         raise InputError(f"{folder} is an unfinished export; run the export again, with every shard, to complete it")
     with reading(folder / INFO, "TFDS metadata"):
         lengths = tfds.builder_from_directory(folder).info.splits["train"].shard_lengths
-    rows: list[Record] = []
+    rows: dict[str, Record] = {}
+    expected = origin(settings)
     for index, length in enumerate(lengths):
         path = folder / file_name(index, len(lengths))
         if (found := count_records(path)) != length:
             raise InputError(f"{path} holds {found} records, but {INFO} says {length}")
-        rows += read_file(path)
-    labelled = sorted((row for row in rows if not np.isnan(row["poses"]).all()), key=lambda row: row["id"])
+        for row in read_file(path):
+            if row.pop("origin") != expected:
+                raise InputError(f"{path}: clip {row['id']!r} was exported with other settings than those in {STAMP}")
+            if rows.setdefault(row["id"], row) is not row:
+                raise InputError(f"{path}: clip {row['id']!r} has more than one record")
+    labelled = sorted((row for row in rows.values() if not np.isnan(row["poses"]).all()), key=lambda row: row["id"])
     if not labelled:
         raise InputError(f"{folder}: none of its {len(rows)} clips has poses to learn from")
     columns: dict[str, Any] = {"thumbnail": [row.pop("thumbnail").tobytes() for row in labelled]}
     for name in list(labelled[0]):
-        with reading(f"{folder}: {name}", "one array (are records of different exports mixed?)"):
-            columns[name] = np.array([row.pop(name) for row in labelled])
+        columns[name] = np.array([row.pop(name) for row in labelled])
     return Records(columns, settings, len(rows) - len(labelled), len(read_failures(folder)))

@@ -99,7 +99,7 @@ class Trainer:
         return State(optax.apply_updates(state.parameters, updates), optimizer), loss
 
     def _run(self, state: State, folds: Folds, steps: Array) -> tuple[State, Array]:
-        """Takes the numbered `steps` (S,) and gives their losses (S, V, F). A step's draws depend on its number alone."""
+        """Takes the numbered `steps` (S,) and gives their losses (S, V, F). Only its number decides a step's draws."""
         every = jax.vmap(jax.vmap(self._step, (0, 0, None, 0, None)), (0, None, 0, None, None))
         keys, sees_image = self._keys(1, len(folds.count)), jnp.array(self.sees_image, jnp.float32)
         return jax.lax.scan(lambda state, step: every(state, folds, sees_image, keys, step), state, steps)

@@ -16,6 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dreamtraj_jax.data.files import claim, exclusive, replacing
+from feature_export.backbone import default_device
 from feature_export.pocket import architecture, experts
 from feature_export.pocket.autoencoder import StillAutoencoder, to_pixels, train_autoencoder
 from feature_export.pocket.fit import fit
@@ -70,13 +71,13 @@ def _normalise(vae: AutoencoderKLWan, encoded: dict[str, Tensor], words: Tensor)
 
 def _shared_frame_count(step: int, steps: int) -> int:
     """Pairs of frames are by far the cheapest way to learn what moves where; longer clips join later."""
-    cycle = (2,) if step < 0.25 * steps else (2, 2, 4, 2, 4, 2, 4, 13)
+    cycle = (2,) if step < steps / 6 else (2, 2, 4, 2, 4, 2, 4, 13)
     return cycle[step % len(cycle)]
 
 
 def _train(videos: Iterable[Video], config: ConfigDict, work: Path) -> WanImageToVideoPipeline:
     """Trains the VAE, then one transformer over all noise levels, then a copy of it for each expert's range."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = default_device()
     frames, instructions = _stored_videos(videos, config.videos, work)
 
     torch.manual_seed(0)

@@ -5,18 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 from diffusers import WanImageToVideoPipeline
 from ml_collections import ConfigDict
-from PIL import Image
 from torch import Tensor, nn
 
-from dreamtraj_jax.data.errors import InputError
 from feature_export.backbone import Query, Readout
+from feature_export.framing import Framing
 from feature_export.instruction import SentenceEncoder
 from feature_export.readout import object_patches
 from feature_export.wan.sampler import Denoising, encode_condition, expert_at, new_scheduler
@@ -24,27 +21,24 @@ from feature_export.wan.taps import check_taps, read_pass
 
 
 class WanBackbone:
-    def __init__(self, pipeline: WanImageToVideoPipeline, settings: ConfigDict, machine: ConfigDict) -> None:
-        self._pipeline, self._settings, self._machine = pipeline, settings, machine
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    def __init__(
+        self, pipeline: WanImageToVideoPipeline, settings: ConfigDict, machine: ConfigDict, device: torch.device
+    ) -> None:
+        self._pipeline, self._settings, self._machine, self._device = pipeline, settings, machine, device
         timesteps = new_scheduler(pipeline, settings).timesteps[: settings.read_step + 1]
-        self.experts = [expert_at(pipeline, timestep) for timestep in timesteps]  # One for each step.
-        check_taps(self.experts[-1], settings)
-        self._patch = pipeline.vae_scale_factor_spatial * self.experts[-1].config.patch_size[1]  # In pixels.
-        if settings.height % self._patch or settings.width % self._patch:
-            raise InputError(f"export.height and export.width must be multiples of {self._patch}")
+        self._experts = [expert_at(pipeline, timestep) for timestep in timesteps]  # One for each step.
+        check_taps(self._experts[-1], settings)
+        shape = self._experts[-1].config
+        self._framing = Framing(
+            settings, pipeline.vae_scale_factor_spatial * shape.patch_size[1], shape.rope_max_seq_len
+        )
         self._sentence = SentenceEncoder(settings.text_model) if settings.text_model else None
         self._prompts: dict[str, Tensor] = {}
 
-    def grid(self, image: Image.Image) -> tuple[int, int]:
-        """The rows and columns of patches that an image is resized to. Nothing is cropped."""
-        height, width = self._settings.height, self._settings.width
-        if self._settings.keep_aspect:
-            area, aspect = height * width, image.height / image.width
-            height, width = math.sqrt(area * aspect), math.sqrt(area / aspect)
-        longest = self.experts[-1].config.rope_max_seq_len
-        rows, columns = (min(max(int(side / self._patch + 1e-6), 1), longest) for side in (height, width))
-        return rows, columns
+    def forget(self, instruction: str) -> None:
+        self._prompts.pop(instruction, None)
+        if self._sentence:
+            self._sentence.known.pop(instruction, None)
 
     @contextlib.contextmanager
     def _on_device(self, module: nn.Module) -> Iterator[None]:
@@ -72,18 +66,12 @@ class WanBackbone:
         return torch.stack(padded).to(self._device)
 
     def _begin(self, queries: Sequence[Query]) -> Denoising:
-        rows, columns = self.grid(queries[0].image)
-        # Wan's own code keeps the aspect and is bicubic; diffusers stretches, with Lanczos.
-        method = Image.Resampling.BICUBIC if self._settings.keep_aspect else Image.Resampling.LANCZOS
-        images = np.stack(
-            [query.image.resize((columns * self._patch, rows * self._patch), method) for query in queries]
-        )
-        condition = encode_condition(self._pipeline, 2 * (torch.from_numpy(images).permute(0, 3, 1, 2) / 255) - 1)
+        condition = encode_condition(self._pipeline, 2 * self._framing.pixels([query.image for query in queries]) - 1)
         text = self._text([query.instruction for query in queries])
         return Denoising(self._pipeline, self._settings, condition, text, self._text([self._settings.negative_prompt]))
 
     def _finish(self, queries: Sequence[Query], state: Denoising) -> list[Readout]:
-        grid, expert = self.grid(queries[0].image), self.experts[-1]
+        grid, expert = self._framing.grid(queries[0].image), self._experts[-1]
         objects = [object_patches(query.mask, grid).to(self._device) for query in queries]
         motion, hidden = read_pass(expert, functools.partial(state.flow, expert), self._settings, grid, objects)
         texts = (
@@ -92,28 +80,21 @@ class WanBackbone:
         )
         return [Readout(*(x.cpu().numpy() for x in parts)) for parts in zip(motion, hidden, texts, strict=True)]
 
-    def _batches(self, queries: Sequence[Query]) -> list[list[int]]:
-        by_grid: dict[tuple[int, int], list[int]] = {}
-        for index, query in enumerate(queries):
-            by_grid.setdefault(self.grid(query.image), []).append(index)
-        size = self._machine.export_batch
-        return [alike[start : start + size] for alike in by_grid.values() for start in range(0, len(alike), size)]
-
     @torch.no_grad()
     def read(self, queries: Sequence[Query]) -> list[Readout]:
         """Each model in turn works through all the queries, so that a GPU need hold only one at a time."""
-        batches = self._batches(queries)
+        batches = self._framing.batches([query.image for query in queries], self._machine.export_batch)
         grouped = [[queries[index] for index in batch] for batch in batches]
         self._encode_prompts([self._settings.negative_prompt, *(query.instruction for query in queries)])
         with self._on_device(self._pipeline.vae):
             states = [self._begin(group) for group in grouped]
         readouts: dict[int, Readout] = {}
-        for expert, run in itertools.groupby(self.experts):
+        for expert, run in itertools.groupby(self._experts):
             steps = len(list(run))
             with self._on_device(expert):
                 for batch, group, state in zip(batches, grouped, states, strict=True):
                     for _ in range(min(steps, self._settings.read_step - state.step)):
                         state.advance(expert)
-                    if expert is self.experts[-1]:
+                    if expert is self._experts[-1]:
                         readouts.update(zip(batch, self._finish(group, state), strict=True))
         return [readouts[index] for index in range(len(queries))]

@@ -1,45 +1,57 @@
-"""Loading a Wan pipeline strictly, each part at its own precision."""
+"""Loading a Wan pipeline, each part at its own precision."""
 
 from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
-import diffusers
+import safetensors.torch
 import torch
-import transformers
 from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
 from transformers import AutoTokenizer, UMT5EncoderModel
 
-from dreamtraj_jax.data.errors import InputError, reading, some
-from feature_export.backbone import weights_folder
+from dreamtraj_jax.data.errors import InputError, about, reading, some
+from feature_export.pretrained import load_strictly, lora_file, model_folder
+
+_LORAS = {"transformer": "lora_high_noise", "transformer_2": "lora_low_noise"}
 
 
-def _load(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
-    """Left to themselves, both libraries fill a missing tensor with random numbers and only warn."""
-    model, report = kind.from_pretrained(folder, torch_dtype=dtype, use_safetensors=True, output_loading_info=True)
-    for fault in ("missing", "unexpected", "mismatched"):
-        if names := sorted(map(str, report[f"{fault}_keys"])):
-            raise InputError(f"{folder} has {fault} tensors: {some(names)}")
-    return model.requires_grad_(False)
+def _merge_lora(expert: WanTransformer3DModel, file: Path) -> None:
+    """Adds a LoRA into one expert's weights, so that it costs nothing at run time."""
+    with reading(file, "a Wan LoRA"):
+        tensors, metadata = WanImageToVideoPipeline.lora_state_dict(
+            safetensors.torch.load_file(file), return_lora_metadata=True
+        )
+        # diffusers only warns of tensors that fit no layer, and would carry on without them.
+        layers = {f"transformer.{name}" for name, _ in expert.named_modules()}
+        if stray := [name for name in tensors if name.partition(".lora_")[0] not in layers]:
+            raise InputError(f"{file} has tensors that fit no layer: {some(stray)}")
+        expert.load_lora_adapter(tensors, metadata=metadata)
+        expert.fuse_lora(safe_fusing=True)
+        expert.unload_lora()
 
 
 def load_pipeline(settings: ConfigDict) -> WanImageToVideoPipeline:
     """The pipeline of `settings.weights`, on the CPU."""
-    folder, dtype = weights_folder(settings.weights), getattr(torch, settings.dtype)
-    for library in (diffusers, transformers):
-        library.utils.logging.disable_progress_bar()
+    folder, dtype = model_folder(settings.weights), getattr(torch, settings.dtype)
     with reading(folder, "a diffusers Wan pipeline"):
         index = json.loads((folder / "model_index.json").read_bytes())
-        experts = [name for name in ("transformer", "transformer_2") if index.get(name, [None])[0]]
+        experts = {}
+        for name, lora in _LORAS.items():
+            if index.get(name, [None])[0]:
+                experts[name] = load_strictly(WanTransformer3DModel, folder / name, dtype)
+            if settings[lora]:
+                with about(f"export.{lora}"):
+                    if name not in experts:
+                        raise InputError("this model has one transformer, whose LoRA is export.lora_high_noise")
+                    _merge_lora(experts[name], lora_file(settings[lora]))
         return WanImageToVideoPipeline(
             tokenizer=AutoTokenizer.from_pretrained(folder / "tokenizer"),
-            text_encoder=_load(UMT5EncoderModel, folder / "text_encoder", dtype),
-            vae=_load(AutoencoderKLWan, folder / "vae", torch.float32),  # As the official code runs it.
+            text_encoder=load_strictly(UMT5EncoderModel, folder / "text_encoder", dtype),
+            vae=load_strictly(AutoencoderKLWan, folder / "vae", torch.float32),  # As the official code runs it.
             scheduler=UniPCMultistepScheduler.from_pretrained(folder / "scheduler", flow_shift=settings.shift),
             boundary_ratio=index.get("boundary_ratio"),
             expand_timesteps=index.get("expand_timesteps", False),
-            **{name: _load(WanTransformer3DModel, folder / name, dtype) for name in experts},
+            **experts,
         )

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 from diffusers import UniPCMultistepScheduler, WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
 from torch import Tensor
+
+from dreamtraj_jax.data.poses import TOKENS
 
 FRAMES = 49
 
@@ -26,15 +30,23 @@ def expert_at(pipeline: WanImageToVideoPipeline, timestep: Tensor) -> WanTransfo
 
 
 def encode_condition(pipeline: WanImageToVideoPipeline, pixels: Tensor) -> Tensor:
-    """First frames in [-1, 1], (B, 3, H, W), as the channels (B, 4 + C, 13, h, w) that join the noisy latent."""
-    vae = pipeline.vae
-    # The grey frames must go through the VAE with the image: their latents depend on it, and are not zero.
-    video = torch.nn.functional.pad(pixels[:, :, None].to(vae.device), (0, 0, 0, 0, 0, FRAMES - 1))
+    """First frames in [-1, 1], (B, 3, H, W), as what conditions the transformer.
+
+    For an I2V model that is the channels (B, 4 + C, 13, h, w) that join the noisy latent. TI2V instead takes the clean
+    latent (B, C, 1, h, w) in place of its first noisy frame.
+    """
+    vae, video = pipeline.vae, pixels[:, :, None].to(pipeline.vae.device)
+    if not pipeline.config.expand_timesteps:
+        # The grey frames must go through the VAE with the image: their latents depend on it, and are not zero.
+        video = torch.nn.functional.pad(video, (0, 0, 0, 0, 0, FRAMES - 1))
     latents = vae.encode(video).latent_dist.mode()
     mean, std = (latents.new_tensor(vae.config[name])[:, None, None, None] for name in ("latents_mean", "latents_std"))
+    latents = (latents - mean) * (1 / std)
+    if pipeline.config.expand_timesteps:
+        return latents
     known = latents.new_zeros(len(latents), vae.config.scale_factor_temporal, *latents.shape[2:])
     known[:, :, 0] = 1
-    return torch.cat([known, (latents - mean) * (1 / std)], 1)
+    return torch.cat([known, latents], 1)
 
 
 class Denoising:
@@ -45,7 +57,8 @@ class Denoising:
     ) -> None:
         self._settings, self._scheduler = settings, new_scheduler(pipeline, settings)
         self._condition, self._text, self._negative = condition, text, negative.expand_as(text)
-        shape = (pipeline.vae.config.z_dim, *condition.shape[2:])
+        self._replaces_first_frame = pipeline.config.expand_timesteps
+        shape = (pipeline.vae.config.z_dim, TOKENS, *condition.shape[3:])
         # Drawn on the CPU, since a seed means other noise on a GPU.
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(settings.seed))
         self.latents = noise.to(condition.device).expand(len(condition), *shape)
@@ -53,9 +66,14 @@ class Denoising:
 
     def flow(self, expert: WanTransformer3DModel, conditional: bool = True) -> Tensor:
         """One pass of an expert at the current step."""
-        model_input = torch.cat([self.latents, self._condition], 1).to(expert.dtype)
-        timestep = self._scheduler.timesteps[self.step].to(model_input.device).expand(len(model_input))
-        return expert(model_input, timestep, self._text if conditional else self._negative).sample
+        timestep = self._scheduler.timesteps[self.step].to(self.latents.device).expand(len(self.latents))
+        if self._replaces_first_frame:  # Each patch has its own timestep, and the first frame's is zero.
+            model_input = torch.cat([self._condition, self.latents[:, :, 1:]], 2)
+            patches = model_input[0, 0, 0].numel() // math.prod(expert.config.patch_size)
+            timestep = timestep[:, None] * (torch.arange(TOKENS * patches, device=timestep.device) >= patches)
+        else:
+            model_input = torch.cat([self.latents, self._condition], 1)
+        return expert(model_input.to(expert.dtype), timestep, self._text if conditional else self._negative).sample
 
     def advance(self, expert: WanTransformer3DModel) -> None:
         """Takes one solver step. The guided flow is computed every `cache_stride` steps and reused between."""

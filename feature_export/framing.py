@@ -1,0 +1,50 @@
+"""Fitting images of any shape to a backbone's patches.
+
+Nothing is ever cropped, so a fraction of the resized image is the same fraction of the original. Masks, tracks and
+tokens are all taken in such fractions, and intrinsics stay those of the original.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from ml_collections import ConfigDict
+from PIL import Image
+from torch import Tensor
+
+from dreamtraj_jax.data.errors import InputError
+
+
+class Framing:
+    def __init__(self, settings: ConfigDict, patch: int, longest: int) -> None:
+        """`patch` is a patch's side in pixels, and `longest` the most patches that a side may have."""
+        if settings.height % patch or settings.width % patch or max(settings.height, settings.width) > patch * longest:
+            raise InputError(f"export.height and export.width must be multiples of {patch}, up to {patch * longest}")
+        self._settings, self._patch, self._longest = settings, patch, longest
+
+    def grid(self, image: Image.Image) -> tuple[int, int]:
+        """The rows and columns of patches: the set size, or with `keep_aspect` the same area in the image's shape."""
+        height, width = self._settings.height, self._settings.width
+        if self._settings.keep_aspect:
+            area, aspect = height * width, image.height / image.width
+            height, width = math.sqrt(area * aspect), math.sqrt(area / aspect)
+        rows, columns = (min(max(int(side / self._patch + 1e-6), 1), self._longest) for side in (height, width))
+        return rows, columns
+
+    def pixels(self, images: Sequence[Image.Image]) -> Tensor:
+        """Images that share a grid, resized, in [0, 1]: (B, 3, H, W)."""
+        rows, columns = self.grid(images[0])
+        # Wan's own code keeps the aspect and is bicubic; diffusers stretches, with Lanczos.
+        method = Image.Resampling.BICUBIC if self._settings.keep_aspect else Image.Resampling.LANCZOS
+        resized = np.stack([image.resize((columns * self._patch, rows * self._patch), method) for image in images])
+        return torch.from_numpy(resized).permute(0, 3, 1, 2) / 255
+
+    def batches(self, images: Sequence[Image.Image], size: int) -> list[list[int]]:
+        """The images' indices, in batches of at most `size` that each share a grid."""
+        by_grid: dict[tuple[int, int], list[int]] = {}
+        for index, image in enumerate(images):
+            by_grid.setdefault(self.grid(image), []).append(index)
+        return [alike[start : start + size] for alike in by_grid.values() for start in range(0, len(alike), size)]

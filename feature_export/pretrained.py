@@ -1,0 +1,62 @@
+"""Finding weights, telling them apart, and loading them strictly."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import transformers
+from ml_collections import ConfigDict
+
+from dreamtraj_jax.data.caveats import POCKET
+from dreamtraj_jax.data.errors import InputError, reading, some
+
+POCKET_FOLDER = Path(__file__).parent / "pocket" / "weights"
+_SAMPLED_BYTES = 2**22
+
+
+def model_folder(name: str) -> Path:
+    """The folder of `pocket`, of a local model, or of a Hugging Face id, which is downloaded if need be."""
+    if name == POCKET:
+        return POCKET_FOLDER
+    if Path(name).is_dir():
+        return Path(name)
+    with reading(name, "a folder or a Hugging Face model"):
+        patterns = ["*.json", "*.safetensors", "*.model", "*.txt"]
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+
+
+def lora_file(name: str) -> Path:
+    """A local file, or OWNER/REPOSITORY/PATH on Hugging Face."""
+    if Path(name).is_file():
+        return Path(name)
+    with reading(name, "a file or a Hugging Face OWNER/REPOSITORY/PATH"):
+        *repository, path = name.split("/", 2)
+        return Path(huggingface_hub.hf_hub_download("/".join(repository), path))
+
+
+def weights_digest(settings: ConfigDict) -> str:
+    """Tells one set of weights from another. Only the two ends of a large file are read."""
+    folders = [model_folder(name) for name in (settings.weights, settings.text_model) if name]
+    files = [path for folder in folders for path in sorted(folder.rglob("*.safetensors"))]
+    digest = hashlib.sha256()
+    for path in files + [lora_file(name) for name in (settings.lora_high_noise, settings.lora_low_noise) if name]:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            digest.update(str(size).encode() + file.read(_SAMPLED_BYTES))
+            file.seek(max(size - _SAMPLED_BYTES, 0))
+            digest.update(file.read())
+    return digest.hexdigest()[:16]
+
+
+def load_strictly(kind: Any, folder: Path, dtype: Any, extras_allowed: bool = False) -> Any:
+    """A frozen diffusers or transformers model. Left alone, both fill a missing tensor at random and only warn."""
+    transformers.utils.logging.disable_progress_bar()
+    with reading(folder, "a model"):
+        model, report = kind.from_pretrained(folder, dtype=dtype, use_safetensors=True, output_loading_info=True)
+    for fault in ("missing", "mismatched") if extras_allowed else ("missing", "mismatched", "unexpected"):
+        if names := sorted(map(str, report[f"{fault}_keys"])):
+            raise InputError(f"{folder} has {fault} tensors: {some(names)}")
+    return model.requires_grad_(False)

@@ -1,0 +1,7 @@
+"""`python -m dreamtraj_launch`, as torchrun's `-m` needs."""
+
+import sys
+
+from .main import main
+
+sys.exit(main())

@@ -1,0 +1,37 @@
+"""Which part of an export this process does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from dreamtraj_jax.data.errors import InputError
+
+# The variables that hold a process's rank and the number of ranks. torchrun may itself be started by Slurm.
+_RANKS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"), ("SLURM_PROCID", "SLURM_NTASKS"))
+
+
+def _whole(environment: Mapping[str, str], name: str, default: int = 0) -> int:
+    if not environment.get(name, "0").isdecimal():
+        raise InputError(f"{name}={environment[name]} is not a whole number; give --shard=I/N")
+    return int(environment.get(name, default))
+
+
+def _from_environment(environment: Mapping[str, str]) -> str:
+    """Ranks within a job, and jobs within a Slurm array, multiply."""
+    names = next((pair for pair in _RANKS if all(name in environment for name in pair)), None)
+    rank, ranks = (_whole(environment, name) for name in names) if names else (0, 1)
+    task, first = (_whole(environment, f"SLURM_ARRAY_TASK_{part}") for part in ("ID", "MIN"))
+    tasks = _whole(environment, "SLURM_ARRAY_TASK_COUNT", 1)
+    if _whole(environment, "SLURM_ARRAY_TASK_MAX", first + tasks - 1) != first + tasks - 1:
+        raise InputError("this Slurm array has gaps in its task numbers; give --shard=I/N")
+    return f"{(task - first) * ranks + rank}/{tasks * ranks}"
+
+
+def find_shard(flag: str | None, environment: Mapping[str, str]) -> tuple[int, int]:
+    """Part I of N, from the flag or else from torchrun or Slurm."""
+    text = _from_environment(environment) if flag is None else flag
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise InputError(f"the shard {text} must be I/N with 0 <= I < N; see --shard")
+    return int(match[1]), int(match[2])

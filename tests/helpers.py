@@ -1,0 +1,73 @@
+import contextlib
+import io
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from dreamtraj_launch.main import main
+
+COMMAND = [sys.executable, "-m", "dreamtraj_launch"]
+QUICK = ["--config.reader.width=16", "--config.reader.depth=1", "--config.train.batch=16", "--config.train.steps=150"]
+
+
+def call(*argv):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main(list(argv))
+    return status, out.getvalue(), err.getvalue()
+
+
+def succeed(*argv):
+    status, out, err = call(*argv)
+    assert status == 0, err
+    return out
+
+
+def refusal(*argv):
+    """The one error message of a command that must fail."""
+    status, _, err = call(*argv)
+    assert status == 1
+    assert err.count("error: ") == 1
+    return err.partition("error: ")[2]
+
+
+def kill_when(ready, *argv):
+    """Starts a command and ends it with SIGKILL as soon as `ready()`."""
+    with subprocess.Popen([*COMMAND, *argv], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while not ready():
+            assert process.poll() is None, "the command ended before it could be killed"
+            time.sleep(0.005)
+        process.kill()
+
+
+def read_rows(clips):
+    """A folder's manifest, with absolute paths so that the rows can be saved anywhere."""
+    rows = [json.loads(line) for line in (clips / "clips.jsonl").read_text().splitlines()]
+    return [row | {key: str(clips / row[key]) for key in ("image", "mask", "depth", "poses", "video")} for row in rows]
+
+
+def write_rows(folder, rows):
+    (folder / "clips.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder / "clips.jsonl"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"}
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def random_poses(seed, clips, length=13):
+    """Smooth tracks in front of the camera, (clips, length, 4, 4)."""
+    rng = np.random.default_rng(seed)
+    poses = np.tile(np.eye(4), (clips, length, 1, 1))
+    turns = Rotation.from_rotvec(rng.normal(0, 0.2, (clips, length, 3)).cumsum(1).reshape(-1, 3)).as_matrix()
+    poses[..., :3, :3] = turns.reshape(clips, length, 3, 3) @ Rotation.random(clips, rng).as_matrix()[:, None]
+    poses[..., :3, 3] = rng.normal(0, 0.02, (clips, length, 3)).cumsum(1) + np.array([0.1, -0.1, 1.0])
+    return poses

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+
+import pytest
+from helpers import refusal, succeed
+
+from dreamtraj_configs import get_config
+
+
+@pytest.mark.parametrize(
+    "name", ["demo", "simulate", "export", "crossval", "train", "evaluate", "predict", "train-pocket"]
+)
+def test_help(name):
+    assert name in succeed("--help")
+    assert "--out:" in succeed(name, "--help")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "no command given"),
+        ("exprot", "unknown command 'exprot'"),
+        ("simulate", "--out: it is required"),
+        ("simulate --out=x --count=0", "--count"),
+        ("simulate --out=x --cuont=3", "Unknown command line flag 'cuont'"),
+        ("simulate --out=x stray", "unexpected argument 'stray'"),
+        ("simulate --out=x --config.train.steps=3", "has no config"),
+        ("export --out=x --clips=nowhere", "nowhere does not exist"),
+        ("export --out=x --clips=c --shard=2/2", "0 <= I < N"),
+        ("crossval --out=x --records=nowhere", "nowhere is no records folder"),
+        ("demo --config=papre", "unknown config 'papre'"),
+        ("demo --config.train.stpes=3", "unknown config key 'train.stpes'; did you mean 'train.steps'?"),
+        ("demo --config.train.steps=1.5", "train.steps: 1.5 is not a whole number"),
+        ("demo --config.train.batch=0", "train.batch=0 must be above 0"),
+        ("demo --config.export.read_step=40", "below export.steps=40"),
+        ("demo --config.reader.heads=5", "multiple of reader.heads"),
+    ],
+)
+def test_mistakes_get_one_message_and_write_nothing(line, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert message in refusal(*line.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_configs_by_name_file_and_override(tmp_path):
+    assert get_config("paper") == get_config("paper:a14b")
+    expected = get_config("fast:pocket", {"train.rate": "1e-4", "loss.symmetry": "false", "export.hidden_blocks": "3"})
+    assert (expected.train.rate, expected.loss.symmetry, expected.export.hidden_blocks) == (1e-4, False, (3,))
+    (tmp_path / "mine.json").write_text(expected.to_json())
+    (tmp_path / "mine.py").write_text(
+        f"import dreamtraj_configs\ndef get_config():\n    return dreamtraj_configs.get_config(r'{tmp_path}/mine.json')"
+    )
+    assert get_config(str(tmp_path / "mine.py")).to_dict() == expected.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [
+        ("dreamtraj_jax", {"torch", "feature_export"}),
+        ("dreamtraj_jax.data", {"jax", "torch"}),
+        ("feature_export", {"jax", "dreamtraj_jax.tabletop"}),
+        ("dreamtraj_launch.main", {"jax", "torch", "numpy"}),
+    ],
+)
+def test_imports_go_one_way(package, forbidden):
+    script = (
+        "import importlib, pkgutil, sys\n"
+        f"top = importlib.import_module('{package}')\n"
+        f"for found in pkgutil.walk_packages(getattr(top, '__path__', []), '{package}.'):\n"
+        "    importlib.import_module(found.name)\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not forbidden & set(loaded)
