@@ -26,7 +26,7 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
 
 
-def _typed(value: Any, kind: type) -> Any:
+def _typed(value: Any, kind: Any) -> Any:
     """`value` as `kind`. Text, as from a command line, is parsed."""
     if isinstance(value, str) and kind is not str:
         try:

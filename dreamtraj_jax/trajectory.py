@@ -39,7 +39,7 @@ class Trajectory:
         metric = depth is not None and intrinsics is not None
         if intrinsics is None:  # A centred camera that sees 53° along the longer side.
             intrinsics = np.array([size.max(), size.max(), *(size - 1) / 2])
-        first = anchor_pose(np.append(mask_centroid(mask), depth if metric else 1.0), intrinsics)
+        first = anchor_pose(np.array([*mask_centroid(mask), depth if metric else 1.0]), intrinsics)
         return cls(np.asarray(decode(tokens, first, intrinsics, size), np.float64), metric, intrinsics, duration_s)
 
     def _tum(self) -> str:

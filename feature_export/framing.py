@@ -39,7 +39,7 @@ class Framing:
         rows, columns = self.grid(images[0])
         # Wan's own code keeps the aspect and is bicubic; diffusers stretches, with Lanczos.
         method = Image.Resampling.BICUBIC if self._settings.keep_aspect else Image.Resampling.LANCZOS
-        resized = np.stack([image.resize((columns * self._patch, rows * self._patch), method) for image in images])
+        resized = np.array([image.resize((columns * self._patch, rows * self._patch), method) for image in images])
         return torch.from_numpy(resized).permute(0, 3, 1, 2) / 255
 
     def batches(self, images: Sequence[Image.Image], size: int) -> list[list[int]]:

@@ -74,7 +74,7 @@ def test_nothing_is_fitted_on_held_out_clips():
     for old, new in zip(before.normaliser, after.normaliser, strict=True):
         assert_array_equal(new[0], old[0])
         assert not np.allclose(new[1], old[1])
-    assert set(before.rows[0, : before.count[0]].tolist()) == set(np.flatnonzero(trains[0]))
+    assert set(before.rows[0, : before.size[0]].tolist()) == set(np.flatnonzero(trains[0]))
 
 
 def test_constant_channels_and_surplus_components_become_zeros():

@@ -116,7 +116,7 @@ class Records:
         """Changes with anything that training or scoring uses."""
         digest = hashlib.sha256(repr((self["id"].tolist(), self["group"].tolist())).encode())
         for name in ("motion", "hidden", "text", "poses", "intrinsics", "size", "symmetry_axis"):
-            digest.update(np.ascontiguousarray(self[name]))
+            digest.update(np.ascontiguousarray(self[name]).data)
         return digest.hexdigest()[:16]
 
 

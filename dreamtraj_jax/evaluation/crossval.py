@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import zlib
 from pathlib import Path
 from typing import Any
@@ -21,26 +22,37 @@ from dreamtraj_jax.evaluation.report import METRICS_FILE, REPORT_FILE, Example, 
 from dreamtraj_jax.evaluation.summary import Scorer
 from dreamtraj_jax.geometry.tokens import anchor_pose, decode
 from dreamtraj_jax.reader.fitting import Fit, fit, run_folder
+from dreamtraj_jax.reader.loop import Trained
 
 _PREDICTIONS, _FOLDS = "predictions.npz", "folds.json"
 _SAMPLING_BATCH = 256
 
 
-def _held_out_tokens(result: Fit, ids: np.ndarray, fold: np.ndarray, variant: int, config: ConfigDict) -> np.ndarray:
-    """Each clip's tokens (N, T, 9) from its own fold's Reader. Variant 0 sees the image and variant 1 does not."""
+def _held_out_tokens(
+    result: Fit, ids: np.ndarray, fold: np.ndarray, variant: int, sees_image: bool, config: ConfigDict
+) -> np.ndarray:
     folds, parameters = jax.device_get((result.folds, result.trained.parameters))
     names = np.array([zlib.crc32(name.encode()) for name in ids], np.uint32)
     tokens = np.empty_like(folds.tokens[0])
     size = min(np.bincount(fold).max(), _SAMPLING_BATCH)
-    for index in range(len(folds.count)):
-        own, held_out = jax.tree.map(lambda x, i=index: x[i], folds), np.flatnonzero(fold == index)
+    for index in range(len(folds.size)):
+        own, held_out = jax.tree.map(operator.itemgetter(index), folds), np.flatnonzero(fold == index)
         weights = jax.device_put({name: x[variant, index] for name, x in parameters.items()})
         for start in range(0, len(held_out), size):
             rows = np.resize(held_out[start : start + size], size)  # One shape, so one compilation.
-            context = own.context[rows] * (variant == 0)
+            context = own.context[rows] * sees_image
             drawn = result.network.sample(weights, context, own.text[rows], names[rows], **config.sample)
             tokens[rows] = own.normaliser.to_raw(drawn)
     return tokens
+
+
+def out_of_fold_tokens(
+    records: Records, fold: np.ndarray, sees_image: tuple[bool, ...], config: ConfigDict, out: Path
+) -> tuple[list[np.ndarray], Trained]:
+    """For each variant, every clip's tokens (N, T, 9) from the Reader that was trained without the clip's fold."""
+    result = fit(records, fold != np.arange(fold.max() + 1)[:, None], sees_image, config, out)
+    tokens = [_held_out_tokens(result, records["id"], fold, *variant, config) for variant in enumerate(sees_image)]
+    return tokens, result.trained
 
 
 def _notes(records: Records) -> list[str]:
@@ -70,14 +82,13 @@ def cross_validate(records: Records, config: ConfigDict, out: Path) -> dict[str,
         fold_maps = {key: dict(zip(names, fold.tolist(), strict=True)) for key, names in by_name.items()}
         write_json(out / _FOLDS, {"folds": config.crossval.folds, "seed": config.crossval.seed, **fold_maps})
 
-        result = fit(records, fold != np.arange(config.crossval.folds)[:, None], (True, False), config, out)
-        tokens, blind_tokens = (_held_out_tokens(result, ids, fold, variant, config) for variant in (0, 1))
+        (tokens, blind_tokens), trained = out_of_fold_tokens(records, fold, (True, False), config, out)
         predicted, blind = (np.asarray(decode(x, true[:, 0], *camera)) for x in (tokens, blind_tokens))
         if not (np.abs([predicted, blind]) < 1e6).all():
             raise InputError("training diverged, so the predictions are not finite; try a lower train.rate")
 
         scorer = Scorer(true, groups, records["symmetry_axis"])
-        metrics = scorer.summary(predicted) | {"resumed_at_step": result.trained.resumed_at_step}
+        metrics = scorer.summary(predicted) | {"resumed_at_step": trained.resumed_at_step}
         metrics["baselines"] = {
             "static": scorer.summary(baselines.static(true)),
             "mean": scorer.summary(baselines.fold_mean(true, fold)),
@@ -94,5 +105,5 @@ def cross_validate(records: Records, config: ConfigDict, out: Path) -> dict[str,
 
         save_predictions(out / _PREDICTIONS, ids, predicted)
         settings = config.to_dict() | {"export": records.settings["export"]}
-        write_results(out, "Reader", metrics, predicted, true, example, result.trained.losses, settings)
+        write_results(out, "Reader", metrics, predicted, true, example, trained.losses, settings)
     return metrics

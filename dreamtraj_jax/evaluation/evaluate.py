@@ -30,7 +30,8 @@ def evaluate(clips_path: Path, predictions_path: Path, out: Path) -> dict[str, A
     axes = np.array([np.zeros(3) if clip.symmetry_axis is None else clip.symmetry_axis for clip in clips])
 
     scorer = Scorer(true, groups, axes)
-    metrics = scorer.summary(predicted) | {"baselines": {"static": scorer.summary(baselines.static(true))}}
+    metrics = scorer.summary(predicted)
+    metrics["baselines"] = {"static": scorer.summary(baselines.static(true))}
     if metrics["groups"] >= _FOLDS:
         metrics["baselines"]["mean"] = scorer.summary(baselines.fold_mean(true, assign_folds(groups, _FOLDS, seed=0)))
     metrics["notes"] = ["Each prediction is taken relative to its own first pose."]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping
+from typing import Any
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -36,10 +38,10 @@ def _draw_on_image(
     outline = [withStroke(linewidth=3.5, foreground="black")]
 
     def pixels(points: np.ndarray) -> np.ndarray:
-        return np.asarray(project(np.where(points[:, 2:] > 0, points, np.nan), intrinsics)).T  # type: ignore[arg-type]
+        return np.asarray(jax.jit(project)(np.where(points[:, 2:] > 0, points, np.nan), intrinsics)).T
 
     for name, poses in tracks.items():
-        style = {"linestyle": _LINES[name], "linewidth": 2, "path_effects": outline}
+        style: dict[str, Any] = {"linestyle": _LINES[name], "linewidth": 2, "path_effects": outline}
         axes.plot(*pixels(poses[:, :3, 3]), color=_PATH_COLOURS[name], marker="o", markersize=3, label=name, **style)
         length = _AXIS_LENGTH * size.max() * poses[0, 2, 3] / intrinsics[0]
         for pose in poses[[0, -1]]:

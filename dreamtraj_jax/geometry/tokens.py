@@ -22,11 +22,13 @@ def rigid(rotation: Array, position: Array) -> Array:
     return pose.at[..., :3, :3].set(rotation).at[..., :3, 3].set(position)
 
 
+@jax.jit
 def motion(poses: Array) -> tuple[Array, Array]:
     """Displacement d = p - p₀ (..., T, 3) and relative rotation Q = R R₀ᵀ (..., T, 3, 3)."""
     return poses[..., :3, 3] - poses[..., :1, :3, 3], so3.relative(poses[..., :3, :3], poses[..., :1, :3, :3])
 
 
+@jax.jit
 def apply_motion(displacement: Array, rotation: Array, first: Array) -> Array:
     """The inverse of `motion`, given the first pose (..., 4, 4)."""
     return rigid(so3.compose(rotation, first[..., None, :3, :3]), first[..., None, :3, 3] + displacement)
@@ -52,6 +54,7 @@ def decode(tokens: Array, first: Array, intrinsics: Array, size: Array) -> Array
     return rigid(so3.compose(so3.from_6d(tokens[..., 3:]), first[..., None, :3, :3]), positions)
 
 
+@jax.jit
 def anchor_pose(pixel_and_depth: Array, intrinsics: Array) -> Array:
     """A first pose (..., 4, 4) with the camera's axes, at a pixel and depth (..., 3)."""
     return rigid(jnp.eye(3), unproject(pixel_and_depth[..., :2], pixel_and_depth[..., 2], intrinsics))

@@ -35,7 +35,7 @@ def _abstract(leaf: Any, trainer: Trainer) -> Any:
 
 def run_training(trainer: Trainer, folds: Folds, config: ConfigDict, checkpoints: Path) -> Trained:
     """Trains to the last step, from the newest checkpoint if there is one."""
-    steps, count = config.train.steps, len(folds.count)
+    steps, count = config.train.steps, len(folds.size)
     folds = jax.device_put(folds, trainer.replicated)
     losses, resumed_at = np.zeros((steps, len(trainer.sees_image), count), np.float32), np.zeros(1, np.int32)
     options = ocp.CheckpointManagerOptions(

@@ -70,5 +70,7 @@ def load_model(folder: Path) -> Model:
         }.items():
             if names:
                 raise InputError(f"{folder / WEIGHTS} {fault} {some(names)}")
-        normaliser = Normaliser(*(tensors.pop(name) for name in scaling))
-        return Model(network, *jax.device_put((tensors, normaliser)), **described)
+        arrays = jax.device_put(tensors)
+        return Model(
+            network, {name: arrays[name] for name in shapes}, Normaliser(*map(arrays.get, scaling)), **described
+        )

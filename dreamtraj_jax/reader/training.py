@@ -29,7 +29,7 @@ class Folds(NamedTuple):
     text: Array  # (F, N, E)
     tokens: Array  # Normalised, (F, N, T, 9).
     rows: Array  # The training clips first, (F, N).
-    count: Array  # How many those are, (F,).
+    size: Array  # How many those are, (F,).
 
 
 class State(NamedTuple):
@@ -81,7 +81,7 @@ class Trainer:
     def _loss(self, parameters: Parameters, fold: Folds, sees_image: Array, key: Array) -> Array:
         batch = self._config.train.batch
         row_key, noise_key, time_key = jax.random.split(key, 3)
-        rows = fold.rows[jax.random.randint(row_key, (batch,), 0, fold.count)]
+        rows = fold.rows[jax.random.randint(row_key, (batch,), 0, fold.size)]
         noise = jax.random.normal(noise_key, (batch, *fold.tokens.shape[1:]))
         context, text, target, noise, time = jax.lax.with_sharding_constraint(
             (fold.context[rows], fold.text[rows], fold.tokens[rows], noise, jax.random.uniform(time_key, (batch,))),
@@ -101,5 +101,5 @@ class Trainer:
     def _run(self, state: State, folds: Folds, steps: Array) -> tuple[State, Array]:
         """Takes the numbered `steps` (S,) and gives their losses (S, V, F). Only its number decides a step's draws."""
         every = jax.vmap(jax.vmap(self._step, (0, 0, None, 0, None)), (0, None, 0, None, None))
-        keys, sees_image = self._keys(1, len(folds.count)), jnp.array(self.sees_image, jnp.float32)
+        keys, sees_image = self._keys(1, len(folds.size)), jnp.array(self.sees_image, jnp.float32)
         return jax.lax.scan(lambda state, step: every(state, folds, sees_image, keys, step), state, steps)

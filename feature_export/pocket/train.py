@@ -51,7 +51,7 @@ def _encode(still: StillAutoencoder, videos: np.ndarray, file: Path) -> dict[str
             pixels = to_pixels(video).contiguous().to(still.vae.device)
             latents.append(still.encode(pixels).half().cpu())
             changed = ((pixels - pixels[:1]).abs().amax(1) > _CHANGED / 127.5).float()
-            moving.append((torch.nn.functional.adaptive_avg_pool2d(changed, latents[-1].shape[2:]) > 0.05).cpu())
+            moving.append((torch.nn.functional.adaptive_avg_pool2d(changed, latents[-1].shape[-1]) > 0.05).cpu())
         blank = still.encode(torch.zeros_like(pixels[:1]))[0].cpu()
         with replacing(file) as path:
             torch.save({"latents": torch.stack(latents), "moving": torch.stack(moving), "blank": blank}, path)
