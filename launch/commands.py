@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _OUT = required("out", "The folder to write.")
 _CLIPS = required("clips", "A folder that holds clips.jsonl, or a JSON Lines or CSV manifest.")
 _RECORDS = required("records", "A folder that export wrote.")
-_COUNT = flag(flags.DEFINE_integer, "count", 600, "How many clips to simulate.", lower_bound=1, upper_bound=1_000_000)
+_COUNT = flag(flags.DEFINE_integer, "count", 500, "How many clips to simulate.", lower_bound=1, upper_bound=1_000_000)
 _SEED = flag(flags.DEFINE_integer, "seed", 0, "Chooses the scenes.", lower_bound=0)
 _FAILURES_SHOWN = 20
 

@@ -81,7 +81,7 @@ def test_bad_rows(tmp_path, rows, message):
     [
         'id,instruction,duration_s,symmetry_axis\n007,"lift it, now",1.5,"[0, 0.6, 0.8]"\n',
         "\ufeffID;Instruction;Duration S;Symmetry Axis\r\n007;lift it, now;1,5;0 0,6 0,8\r\n;;;\r\n",
-        "My clips\n\nid\tinstruction\tduration_s\tsymmetry_axis\tnotes\n\n007\tlift it, now \t1.5\t0,0.6,0.8\tfine\n",
+        "My clips\n\nid\tinstruction\tduration_s\tsymmetry_axis\tnotes\n\n007\tlift\xa0it,  now \t1.5\t0,0.6,0.8\tfine\n",
         'sep=,\nid, instruction, duration_s, symmetry_axis,,\n007, "lift it, now", 1.5, 0 .6 .8,,\n',
     ],
 )

@@ -7,6 +7,7 @@ import difflib
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -46,8 +47,8 @@ class Clip:
 
 def number(value: Any, positive: bool = False) -> float:
     """A finite number from JSON or typed text, which may have a decimal comma."""
-    text = str(value).strip()
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+    text = unicodedata.normalize("NFKC", str(value)).strip()
+    if re.fullmatch(r"[+-]?[1-9]\d?,\d{3}", text):  # No field reaches 100,000, so 615,123 is a decimal.
         raise InputError(f"{text!r} could be thousands or a decimal; write it with a decimal point and no grouping")
     try:
         result = float(text.replace(",", "."))
@@ -100,7 +101,8 @@ def _file(folder: Path, value: Any) -> Path:
 def _clip(row: Row, folder: Path, required: Collection[str], unused: Collection[str]) -> Clip:
     file, positive = functools.partial(_file, folder), functools.partial(number, positive=True)
     parsers: dict[str, Any] = {
-        **dict.fromkeys(("id", "group", "instruction", "object", "source"), _text),
+        **dict.fromkeys(("id", "group"), _text),
+        **dict.fromkeys(("instruction", "object", "source"), lambda value: " ".join(_text(value).split())),
         **dict.fromkeys(("image", "mask", "depth"), file),
         **dict.fromkeys(("fx", "fy", "duration_s", "depth_scale"), positive),
         **dict.fromkeys(("cx", "cy", "format_version"), number),
@@ -116,7 +118,7 @@ def _clip(row: Row, folder: Path, required: Collection[str], unused: Collection[
     if "format_version" in fields:
         check_version(fields.pop("format_version"), "the row")
     camera = INTRINSICS if any(name in fields for name in INTRINSICS) else ()
-    if missing := [name for name in ("id", *required, *camera) if name not in fields]:
+    if missing := [name for name in dict.fromkeys(("id", *required, *camera)) if name not in fields]:
         raise InputError(f"{', '.join(missing)} missing")
     if camera:
         fields["intrinsics"] = np.array([fields.pop(name) for name in camera])

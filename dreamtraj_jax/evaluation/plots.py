@@ -32,7 +32,7 @@ def _encoded(figure: Figure) -> bytes:
 def _draw_on_image(
     axes: Axes, image: Image.Image, size: np.ndarray, intrinsics: np.ndarray, tracks: Mapping[str, np.ndarray]
 ) -> None:
-    """Each path, with the object's axes at its two ends. `size` is the image's before any shrinking."""
+    """Each path, with the object's axes at its end. `size` is the image's before any shrinking."""
     extent = (-0.5, size[0] - 0.5, size[1] - 0.5, -0.5)
     axes.imshow(image, extent=extent)
     outline = [withStroke(linewidth=3.5, foreground="black")]
@@ -44,9 +44,8 @@ def _draw_on_image(
         style: dict[str, Any] = {"linestyle": _LINES[name], "linewidth": 2, "path_effects": outline}
         axes.plot(*pixels(poses[:, :3, 3]), color=_PATH_COLOURS[name], marker="o", markersize=3, label=name, **style)
         length = _AXIS_LENGTH * size.max() * poses[0, 2, 3] / intrinsics[0]
-        for pose in poses[[0, -1]]:
-            for axis, colour in zip(pose[:3, :3].T, _AXIS_COLOURS, strict=True):
-                axes.plot(*pixels(pose[:3, 3] + np.outer([0, length], axis)), color=colour, **style)
+        for axis, colour in zip(poses[-1, :3, :3].T, _AXIS_COLOURS, strict=True):
+            axes.plot(*pixels(poses[-1, :3, 3] + np.outer([0, length], axis)), color=colour, **style)
     axes.axis(extent)
     axes.set_axis_off()
 
@@ -65,19 +64,21 @@ def comparison(
 ) -> bytes:
     """A PNG of two trajectories that start at one pose: over time, and on the `frame` (image, size, intrinsics)."""
     tracks = {"true": true, "predicted": predicted}
-    figure = Figure((10, 3), 100, layout="constrained")
-    *picture, moves, turns = figure.subplots(1, 3 if frame else 2)
+    figure = Figure((10, 3.8), 100, layout="constrained")
+    panels = figure.subfigures(1, 2, width_ratios=(4, 6)) if frame else [figure]
+    moves, turns = panels[-1].subplots(2, 1, sharex=True)
     if frame:
-        _draw_on_image(picture[0], *frame, tracks)
-        picture[0].legend(loc="lower left", fontsize="small", facecolor="0.75", ncols=2)
+        picture = panels[0].subplots()
+        _draw_on_image(picture, *frame, tracks)
+        picture.legend(loc="lower left", fontsize="small", facecolor="0.75", ncols=2)
     for name, poses in tracks.items():
         turned = Rotation.from_matrix(poses[:, :3, :3] @ poses[0, :3, :3].T).as_rotvec(degrees=True)
         for axes, series in ((moves, 100 * (poses[:, :3, 3] - poses[0, :3, 3])), (turns, turned)):
             for values, colour, axis in zip(series.T, _AXIS_COLOURS, "xyz", strict=True):
                 axes.plot(values, _LINES[name], color=colour, label=axis if name == "true" else None)
-    moves.set(xlabel="token", ylabel="displacement (cm)")
+    moves.set(ylabel="displacement (cm)")
     turns.set(xlabel="token", ylabel="rotation vector (deg)")
-    moves.legend(fontsize="small")
+    moves.legend(fontsize="small", ncols=3)
     return _encoded(figure)
 
 
