@@ -53,6 +53,10 @@ def check(config: ConfigDict) -> None:
             export.pooling and all(region in ("scene", "object") for region in export.pooling),
             "a list of 'scene' and 'object'",
         ),
+        "machine.export_batch": (
+            config.machine.export_batch == 1 or export.dtype == "float32",
+            "1 below float32, where a batch's rounding can move a track to another patch",
+        ),
         "reader.width": (reader.width % math.lcm(2, reader.heads) == 0, "even, and a multiple of reader.heads"),
         "crossval.folds": (config.crossval.folds >= 2, "at least 2"),
     }

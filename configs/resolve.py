@@ -12,8 +12,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from dreamtraj_jax.data.caveats import POCKET
 from dreamtraj_jax.data.errors import InputError, about, reading
+from dreamtraj_jax.data.weights import LOCATIONS, POCKET
 
 from . import fast, limits, paper, pocket
 from .backbones import BACKBONES
@@ -57,7 +57,7 @@ def stored_config(settings: Mapping[str, Any], overrides: Mapping[str, Any] | No
     """The config that nested `settings` describe, as records and models store them. Keys left out are pocket's."""
     config = override(pocket.get_config(), {**dict(limits.leaves(dict(settings))), **(overrides or {})})
     limits.check(config)
-    for key in ("weights", "text_model", "lora_high_noise", "lora_low_noise"):
+    for key in LOCATIONS:
         # Records and models store these, and must find them again from any working directory.
         if config.export[key] not in ("", POCKET) and Path(config.export[key]).expanduser().exists():
             config.export[key] = str(Path(config.export[key]).expanduser().absolute())

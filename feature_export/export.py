@@ -18,6 +18,7 @@ from dreamtraj_jax.data.files import STAMP
 from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.data.record_writer import Job, RecordWriter
 from dreamtraj_jax.data.records import Record, read_failures
+from dreamtraj_jax.data.weights import LOCATIONS
 from feature_export.backbone import Backbone, Query, load_backbone
 from feature_export.pretrained import weights_digest
 
@@ -25,7 +26,7 @@ from feature_export.pretrained import weights_digest
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     exported: int  # By this call.
-    failures: dict[str, str]  # The cause for each clip that failed, in any shard.
+    failures: dict[str, str]  # The cause for each clip that failed in this shard.
     complete: bool  # Whether every shard has finished, so that the dataset opens.
 
 
@@ -109,10 +110,13 @@ def export(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: int = 0,
     """Exports whatever is left of one shard of the clips, and completes the dataset if no other shard is due."""
     if blind := [clip.id for clip in clips if clip.poses is not None and clip.intrinsics is None]:
         raise InputError(f"clip {some(blind)}: fx, fy, cx, cy missing; poses need them to become tokens")
-    settings = {"export": config.export.to_dict(), "weights_digest": weights_digest(config.export)}
+    readout = {key: value for key, value in config.export.items() if key not in LOCATIONS}
+    settings = {"export": readout, "weights_digest": weights_digest(config.export)}
     # A new folder is claimed only once the settings have proved to work, so that a corrected command can use it.
     backbone = None if (out / STAMP).exists() else load_backbone(config)
     writer = RecordWriter(out, clips, settings, config.to_dict())
     jobs = writer.jobs(shard, shards)
     exported = _run(jobs, backbone or load_backbone(config), writer) if jobs else 0
-    return Outcome(exported, read_failures(out), writer.finish())
+    own = {clip.id for job in jobs for clip in job.clips}
+    failures = {name: cause for name, cause in read_failures(out).items() if name in own}
+    return Outcome(exported, failures, writer.finish())

@@ -10,10 +10,11 @@ import huggingface_hub
 import transformers
 from ml_collections import ConfigDict
 
-from dreamtraj_jax.data.caveats import POCKET
 from dreamtraj_jax.data.errors import InputError, reading, some
+from dreamtraj_jax.data.weights import POCKET
 
 POCKET_FOLDER = Path(__file__).parent / "pocket" / "weights"
+_FILES = ["*.safetensors", "*.json", "*.model", "*.txt"]  # Weights, configs and tokenizers.
 _SAMPLED_BYTES = 2**22
 
 
@@ -24,8 +25,7 @@ def model_folder(name: str) -> Path:
     if Path(name).is_dir():
         return Path(name)
     with reading(name, "a folder or a Hugging Face model"):
-        patterns = ["*.json", "*.safetensors", "*.model", "*.txt"]
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_FILES))
 
 
 def lora_file(name: str) -> Path:
@@ -38,9 +38,9 @@ def lora_file(name: str) -> Path:
 
 
 def weights_digest(settings: ConfigDict) -> str:
-    """Tells one set of weights from another. Only the two ends of a large file are read."""
+    """Tells one set of weights, with their configs, from another. Only the two ends of a large file are read."""
     folders = [model_folder(name) for name in (settings.weights, settings.text_model) if name]
-    files = [path for folder in folders for path in sorted(folder.rglob("*.safetensors"))]
+    files = [path for folder in folders for pattern in _FILES for path in sorted(folder.rglob(pattern))]
     digest = hashlib.sha256()
     for path in files + [lora_file(name) for name in (settings.lora_high_noise, settings.lora_low_noise) if name]:
         size = path.stat().st_size

@@ -49,7 +49,9 @@ class Arguments:
         for word in words:
             if word.startswith(_OVERRIDE):
                 key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
-                self.overrides[key] = value if equals else next(words, "")
+                if not equals and (value := next(words, "--")).startswith("--"):
+                    raise InputError(f"{word} needs a value: {word}=VALUE")
+                self.overrides[key] = value
             else:
                 rest.append(word)
         try:

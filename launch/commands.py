@@ -11,7 +11,7 @@ from absl import flags
 from dreamtraj_jax.data.errors import InputError, about
 
 from .arguments import Arguments, command, config_flag, flag, required
-from .shards import find_shard
+from .shards import find_shard, wait_for_other_ranks
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -31,6 +31,7 @@ def _export(clips_path: Path, out: Path, config: ConfigDict, shard: int = 0, sha
     from dreamtraj_jax.data.clips import load_clips
 
     clips = load_clips(clips_path, required=["instruction", "image"])
+    from dreamtraj_jax.data.records import FAILURES, read_failures
     from feature_export.export import export as export_clips
 
     for note in pocket_caveat(config.export.weights, (clip.source for clip in clips)):
@@ -38,12 +39,15 @@ def _export(clips_path: Path, out: Path, config: ConfigDict, shard: int = 0, sha
     if maskless := sum(clip.mask is None for clip in clips):
         print(f"{maskless} clips have no mask, so the whole frame stands for the object.")
     outcome = export_clips(clips, out, config, shard, shards)
+    wait_for_other_ranks(os.environ)
     state = "the dataset is complete" if outcome.complete else f"shard {shard}/{shards} is done, but others are not"
     if outcome.failures:
         lines = [f"  clip {name!r}: {cause}" for name, cause in outcome.failures.items()][:_FAILURES_SHOWN]
-        advice = f"They are listed in {out / 'failures'}. Mend or remove them, and run the same command again."
+        advice = f"They are listed in {out / FAILURES}. Mend or remove them, and run the same command again."
         raise InputError("\n".join([f"{len(outcome.failures)} of {len(clips)} clips failed:", *lines, advice]))
     print(f"Exported {outcome.exported} clips to {out}; {state}.")
+    if elsewhere := len(read_failures(out)):
+        print(f"{elsewhere} clips of other shards have failed; they are listed in {out / FAILURES}.")
 
 
 def _records_and_config(arguments: Arguments) -> tuple[Records, ConfigDict]:
@@ -52,7 +56,7 @@ def _records_and_config(arguments: Arguments) -> tuple[Records, ConfigDict]:
 
     stamp = read_stamp(arguments.path("records"), "records")
     config = arguments.named_config() if arguments.config else stored_config(stamp["config"], arguments.overrides)
-    for change in differences(stamp["settings"]["export"], config.export.to_dict(), "export."):
+    for change in differences(stamp["config"]["export"], config.export.to_dict(), "export."):
         if change.split()[0] in arguments.overrides:
             raise InputError(f"{change}, but the records fix it; export again to change it")
     if arguments.config and config.name != stamp["config"]["name"]:
@@ -157,7 +161,10 @@ def evaluate(arguments: Arguments) -> None:
 )
 def predict(arguments: Arguments) -> None:
     """Predict one object's trajectory from an image and an instruction."""
-    arguments.refuse_overrides(("sample.", "machine."), "the model fixes all but the sample and machine sections")
+    from dreamtraj_jax.data.weights import LOCATIONS
+
+    movable = ("sample.", "machine.", *(f"export.{key}" for key in LOCATIONS))
+    arguments.refuse_overrides(movable, "the model fixes all but sampling, the machine, and where the weights lie")
     from .photo import read_photo
 
     photo, out = read_photo(arguments), arguments.path("out")

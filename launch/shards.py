@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from collections.abc import Mapping
 
@@ -19,7 +20,9 @@ def _whole(environment: Mapping[str, str], name: str, default: int = 0) -> int:
 
 def _from_environment(environment: Mapping[str, str]) -> str:
     """Ranks within a job, and jobs within a Slurm array, multiply."""
-    names = next((pair for pair in _RANKS if all(name in environment for name in pair)), None)
+    # A batch script is one process, whatever SLURM_NTASKS says; only srun, which sets the step's count, starts more.
+    known = _RANKS[:-1] if environment.get("ENVIRONMENT") == "BATCH" else _RANKS
+    names = next((pair for pair in known if all(name in environment for name in pair)), None)
     rank, ranks = (_whole(environment, name) for name in names) if names else (0, 1)
     task, first = (_whole(environment, f"SLURM_ARRAY_TASK_{part}") for part in ("ID", "MIN"))
     tasks = _whole(environment, "SLURM_ARRAY_TASK_COUNT", 1)
@@ -35,3 +38,13 @@ def find_shard(flag: str | None, environment: Mapping[str, str]) -> tuple[int, i
     if not match or int(match[1]) >= int(match[2]):
         raise InputError(f"the shard {text} must be I/N with 0 <= I < N; see --shard")
     return int(match[1]), int(match[2])
+
+
+def wait_for_other_ranks(environment: Mapping[str, str]) -> None:
+    """torchrun kills every rank once one exits with an error, so none may report a failed clip before all are done."""
+    if "TORCHELASTIC_RUN_ID" in environment:
+        from torch import distributed
+
+        distributed.init_process_group("gloo", timeout=datetime.timedelta(days=7))
+        distributed.barrier()
+        distributed.destroy_process_group()

@@ -68,6 +68,8 @@ def test_an_array_that_is_no_track_is_refused_and_never_unpickled(tmp_path, arra
         ([{"id": "a", "symmetry_axis": [0, 0, 2]}], "not a unit vector"),
         ([{"id": "a", "gruop": "g"}], "'gruop' is unknown; rename it to 'group'"),
         ([{"id": "a", "format_version": 2}], "format_version 2"),
+        ([{"id": str(i), "group": f"g{i}" if i % 2 == 0 else None} for i in range(6)], "fill it in on every row"),
+        ([{"id": "a", "instruction": "\ud83d"}], "clip 'a': instruction: .* surrogate"),
         ([], "lists no clips"),
     ],
 )
@@ -81,7 +83,8 @@ def test_bad_rows(tmp_path, rows, message):
     [
         'id,instruction,duration_s,symmetry_axis\n007,"lift it, now",1.5,"[0, 0.6, 0.8]"\n',
         "\ufeffID;Instruction;Duration S;Symmetry Axis\r\n007;lift it, now;1,5;0 0,6 0,8\r\n;;;\r\n",
-        "My clips\n\nid\tinstruction\tduration_s\tsymmetry_axis\tnotes\n\n007\tlift\xa0it,  now \t1.5\t0,0.6,0.8\tfine\n",
+        "My clips\n\nid\tinstruction\tduration_s\tsymmetry_axis\tnotes\n\n"
+        "007\tlift\xa0it,  now \t1.5\t0,0.6,0.8\tfine\n",
         'sep=,\nid, instruction, duration_s, symmetry_axis,,\n007, "lift it, now", 1.5, 0 .6 .8,,\n',
     ],
 )

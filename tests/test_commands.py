@@ -33,6 +33,8 @@ def test_help(name):
         ("demo --config.train.steps=1.5", "train.steps: 1.5 is not a whole number"),
         ("demo --config.train.batch=0", "train.batch=0 must be above 0"),
         ("demo --config.export.read_step=40", "below export.steps=40"),
+        ("demo --config.export.negative_prompt --count=3", "needs a value"),
+        ("demo --config=paper --config.machine.export_batch=2", "1 below float32"),
         ("demo --config.reader.heads=5", "multiple of reader.heads"),
     ],
 )

@@ -52,7 +52,7 @@ def changed(where, value):
 )
 def test_bad_predictions_leave_earlier_outputs_whole(evaluate, tmp_path, arrays, message):
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/metrics.json").write_text("earlier")
+    (tmp_path / "out/metrics.json").write_text('{"format_version": 1}')
     before = contents(tmp_path / "out")
     assert message in refusal(*evaluate(**arrays))
     assert contents(tmp_path / "out") == before
@@ -61,3 +61,15 @@ def test_bad_predictions_leave_earlier_outputs_whole(evaluate, tmp_path, arrays,
 def test_a_cross_validations_metrics_are_not_overwritten(run, clips):
     argv = "evaluate", f"--clips={clips}", f"--predictions={run}/predictions.npz", f"--out={run}"
     assert "would be lost" in refusal(*argv)
+
+
+def test_another_programs_metrics_are_not_overwritten(evaluate, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/metrics.json").write_text('{"loss": 1}')
+    assert "would be lost" in refusal(*evaluate(ids=IDS, poses=PREDICTED))
+
+
+def test_scoring_needs_no_images(evaluate, tmp_path):
+    write_rows(tmp_path, [{"id": "a", "poses": "a.npy", "image": "gone.png", "fx": 9, "fy": 9, "cx": 5, "cy": 5}])
+    succeed(*evaluate(ids=IDS, poses=PREDICTED))
+    assert "gone.png does not exist" in (tmp_path / "out/report.html").read_text()

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from PIL import Image
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.records import load_records
 from dreamtraj_launch.shards import find_shard
+from feature_export.pretrained import POCKET_FOLDER
 from feature_export.wan.backbone import WanBackbone
 
 FEATURES = ("motion", "hidden", "text")
@@ -83,6 +85,8 @@ def test_shards_in_any_order_give_the_same_records_and_only_the_last_completes_t
     [
         ("", (0, 1)),
         ("SLURM_PROCID=3 SLURM_NTASKS=8", (3, 8)),
+        ("SLURM_PROCID=0 SLURM_NTASKS=8 ENVIRONMENT=BATCH", (0, 1)),
+        ("SLURM_PROCID=3 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=4 ENVIRONMENT=BATCH", (3, 4)),
         ("RANK=5 WORLD_SIZE=16 SLURM_PROCID=1 SLURM_NTASKS=2", (5, 16)),
         ("SLURM_ARRAY_TASK_ID=3 SLURM_ARRAY_TASK_MIN=1 SLURM_ARRAY_TASK_MAX=4 SLURM_ARRAY_TASK_COUNT=4", (2, 4)),
         ("SLURM_ARRAY_TASK_ID=1 SLURM_ARRAY_TASK_COUNT=3 SLURM_PROCID=1 SLURM_NTASKS=2", (3, 6)),
@@ -151,6 +155,28 @@ def test_failed_clips_are_listed_and_can_be_mended_or_removed(clips, records, tm
 
     assert "Exported 2 clips" in succeed(*export(write_rows(tmp_path, good[1:]), out))
     assert (len(assert_same_features(out, records)), load_records(out).failed) == (4, 0)
+    assert "Exported 1 clips" in succeed(*export(write_rows(tmp_path, good), out))
+    assert len(assert_same_features(out, records)) == 5
+
+
+def test_under_torchrun_a_failed_clip_does_not_kill_the_other_rank(clips, tmp_path):
+    Image.new("L", (128, 128)).save(tmp_path / "empty.png")
+    rows = [row | {"mask": "empty.png"} if i % 2 else row for i, row in enumerate(read_rows(clips)[:16])]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "dreamtraj_launch"]
+    argv = export(write_rows(tmp_path, rows), tmp_path / "out", "--config=paper:pocket")
+    result = subprocess.run([*torchrun, *argv], env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True)
+    assert result.returncode == 1
+    assert b"8 of 16 clips failed" in result.stderr
+    assert len(load_records(tmp_path / "out")) == 8
+
+
+def test_weights_may_move_but_not_change(clips, records, tmp_path):
+    copy = shutil.copytree(POCKET_FOLDER, tmp_path / "weights")
+    argv = export(clips, records, f"--config.export.weights={copy}")
+    assert "Exported 0 clips" in succeed(*argv)
+    (copy / "model_index.json").write_text((copy / "model_index.json").read_text().replace("0.9", "0.5"))
+    assert "weights_digest was" in refusal(*argv)
 
 
 def test_resuming_with_other_settings_or_clips_is_refused_by_name(clips, records, tmp_path):

@@ -51,7 +51,15 @@ def test_masks_as_tools_save_them(tmp_path, values):
     assert_array_equal(images.load_mask(tmp_path / "m.png", (10, 6)), MASK)
 
 
-@pytest.mark.parametrize(("values", "message"), [(0 * GREY, "empty mask"), (GREY % 4, "several labels")])
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (0 * GREY, "empty mask"),
+        (GREY % 4, "several labels"),
+        (np.where(MASK, 1, 255), "several labels"),
+        (np.dstack([MASK, ~MASK, 0 * MASK]) * 255, "several labels"),
+    ],
+)
 def test_unusable_masks(tmp_path, values, message):
     np.save(tmp_path / "m.npy", values)
     with pytest.raises(InputError, match=message):
@@ -68,3 +76,17 @@ def test_sensor_depth_needs_its_unit_and_ignores_holes(tmp_path):
     assert images.depth_under(MASK, tmp_path / "d.png", 0.001) == 1.5
     with pytest.raises(InputError, match="unknown unit"):
         images.depth_under(MASK, tmp_path / "d.png", None)
+
+
+def test_a_mask_with_soft_edges_or_saved_as_jpeg(tmp_path):
+    mask = np.hypot(*np.ogrid[-30:30, -40:40]) < 20
+    Image.fromarray(mask * np.uint8(255)).save(tmp_path / "m.jpg", quality=80)
+    Image.fromarray(mask * np.uint8(255)).resize((160, 120), Image.Resampling.LANCZOS).save(tmp_path / "m.png")
+    assert_array_equal(images.load_mask(tmp_path / "m.jpg", (80, 60)), mask)
+    assert images.load_mask(tmp_path / "m.png", (160, 120)).mean() == pytest.approx(mask.mean(), rel=0.02)
+
+
+def test_a_colourised_depth_picture_is_refused(tmp_path):
+    Image.fromarray(GREY).convert("RGB").save(tmp_path / "d.png")
+    with pytest.raises(InputError, match="colour picture"):
+        images.depth_under(MASK, tmp_path / "d.png", 0.001)

@@ -72,6 +72,7 @@ def test_metres_are_never_assumed(predict, tmp_path, flags):
         (["--mask=gone.png"], "--mask: gone.png does not exist"),
         (["--box=1,1,9,9", "--depth=-1"], "--depth: '-1' is not a positive number"),
         (["--box=1,1,9,9", "--intrinsics=1.2,1.2,0.5,0.5"], "cannot be focal lengths in pixels"),
+        (["--box=1,1,9,9", "--intrinsics=1400,1400,960,540"], "if it was resized"),
         (["--box=1,1,9,9", "--model=nowhere"], "nowhere is no finished model"),
         (["--box=1,1,9,9", "--config.export.seed=1"], "has no effect here"),
     ],

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-POCKET = "pocket"  # The `export.weights` of the backbone in the package.
+from dreamtraj_jax.data.weights import POCKET
+
 SIMULATED = "tabletop"  # The `source` of the clips that the project simulates.
 
 

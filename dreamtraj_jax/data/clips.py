@@ -75,6 +75,8 @@ def numbers(value: Any, count: int) -> tuple[float, ...]:
 def _text(value: Any) -> str:
     if isinstance(value, list | dict) or value != value:
         raise InputError(f"{value!r} is not text")
+    if re.search("[\0\ud800-\udfff]", str(value)):
+        raise InputError(f"{value!r} holds a NUL or half of a surrogate pair")
     return str(value)
 
 
@@ -91,19 +93,20 @@ def _flag(value: Any) -> bool:
     return _TRUTH[str(value).lower()]
 
 
-def _file(folder: Path, value: Any) -> Path:
+def _file(folder: Path, value: Any, must_exist: bool = True) -> Path:
     path = folder / _text(value).replace("\\", "/")
-    if not path.is_file():
+    if must_exist and not path.is_file():
         raise InputError(f"{path} does not exist")
     return path
 
 
-def _clip(row: Row, folder: Path, required: Collection[str], unused: Collection[str]) -> Clip:
+def _clip(row: Row, folder: Path, required: Collection[str], optional_files: Collection[str]) -> Clip:
     file, positive = functools.partial(_file, folder), functools.partial(number, positive=True)
     parsers: dict[str, Any] = {
         **dict.fromkeys(("id", "group"), _text),
         **dict.fromkeys(("instruction", "object", "source"), lambda value: " ".join(_text(value).split())),
         **dict.fromkeys(("image", "mask", "depth"), file),
+        **dict.fromkeys(optional_files, functools.partial(file, must_exist=False)),
         **dict.fromkeys(("fx", "fy", "duration_s", "depth_scale"), positive),
         **dict.fromkeys(("cx", "cy", "format_version"), number),
         "poses": lambda value: load_track(file(value)),
@@ -112,7 +115,7 @@ def _clip(row: Row, folder: Path, required: Collection[str], unused: Collection[
     }
     fields = {}
     for name, parse in parsers.items():
-        if name in row and name not in unused:
+        if name in row:
             with about(name):
                 fields[name] = parse(row[name])
     if "format_version" in fields:
@@ -128,15 +131,21 @@ def _clip(row: Row, folder: Path, required: Collection[str], unused: Collection[
 def _check_spelling(names: set[str]) -> None:
     for field in _QUIET_FIELDS:
         others = sorted(names) if field not in names else []
-        others = [n for n in others if n in (f"{field}_id", f"{field}_path", f"{field}_file")] or (
-            difflib.get_close_matches(field, others, cutoff=0.8)
-        )
+        suffixed = [name for name in others if re.fullmatch(f"{field}_(id|name|path|file)", name)]
+        others = suffixed or difflib.get_close_matches(field, others, cutoff=0.8)
         if others:
             raise InputError(f"the field {others[0]!r} is unknown; rename it to {field!r}, or to something unlike that")
 
 
-def load_clips(path: Path, required: Collection[str] = (), unused: Collection[str] = ()) -> list[Clip]:
-    """The clips of a manifest or its folder. Each needs an id and the `required` fields; `unused` ones are skipped."""
+def _check_groups(rows: list[Row]) -> None:
+    """A group typed only on its first row, as merged cells save it, would let its clips stray between folds."""
+    named = [str(row["group"]) for row in rows if "group" in row]
+    if 2 < len(set(named)) == len(named) < len(rows) and not set(named) & {str(row.get("id")) for row in rows}:
+        raise InputError("group: each name is on one row only, and other rows have none; fill it in on every row")
+
+
+def load_clips(path: Path, required: Collection[str] = (), optional_files: Collection[str] = ()) -> list[Clip]:
+    """The clips of a manifest or its folder. Each needs the `required` fields; `optional_files` may be absent."""
     manifest = find_manifest(path)
     rows = read_rows(manifest)
     clips: list[Clip] = []
@@ -145,9 +154,10 @@ def load_clips(path: Path, required: Collection[str] = (), unused: Collection[st
         if not rows:
             raise InputError("it lists no clips")
         _check_spelling({name for _, row in rows for name in row})
+        _check_groups([row for _, row in rows])
         for line, row in rows:
             with about(f"line {line}" + (f", clip {str(row['id'])!r}" if "id" in row else "")):
-                clips.append(_clip(row, manifest.parent, required, unused))
+                clips.append(_clip(row, manifest.parent, required, optional_files))
                 if lines.setdefault(clips[-1].id, line) != line:
                     raise InputError(f"duplicate id, first used on line {lines[clips[-1].id]}")
     return clips

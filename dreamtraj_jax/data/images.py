@@ -14,6 +14,7 @@ from dreamtraj_jax.data.poses import load_array
 
 MAX_PIXELS = 120_000_000
 _THUMBNAIL = 256
+_MOST_LABELS = 8
 
 
 def _open(path: Path) -> Image.Image:
@@ -39,32 +40,40 @@ def load_image(path: Path) -> Image.Image:
 
 
 def _load_map(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """One number for each pixel of an image whose (width, height) is `size`."""
+    """Numbers (H, W, channels) for an image whose (width, height) is `size`. A cut-out gives its alpha."""
     if path.suffix.lower() == ".npy":
         values = load_array(path)
-        values = values.reshape(values.shape[:2]) if values.shape[2:] == (1,) else values
     else:
         image = _open(path)
-        if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 255:
+        if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
             image = image.getchannel("A")
-        values = np.asarray(image.convert("RGB")).max(-1) if len(image.getbands()) > 1 else np.asarray(image)
-    if values.ndim != 2 or values.dtype.kind not in "bfiu":
-        raise InputError(f"{path} holds {values.dtype} of shape {values.shape}, not one number for each pixel")
-    if values.shape != size[::-1]:
+        mode = "RGB" if len(image.getbands()) > 1 else "L" if image.mode == "1" else image.mode
+        values = np.asarray(image if image.mode == mode else image.convert(mode))
+    if values.ndim not in (2, 3) or values.dtype.kind not in "bfiu" or values.shape[2:] not in ((), (1,), (3,)):
+        raise InputError(f"{path} holds {values.dtype} of shape {values.shape}, not a number for each pixel")
+    if values.shape[:2] != size[::-1]:
         found = f"{values.shape[1]}x{values.shape[0]}"
         raise InputError(f"{path} is {found}, but the image is {size[0]}x{size[1]} (after any EXIF rotation)")
-    return values
+    return np.atleast_3d(values)
+
+
+def _is_labelled(values: np.ndarray) -> bool:
+    """Whether whole numbers (H, W, channels) take a few distinct levels, as labels do; soft edges take many."""
+    marked = values[values.any(-1)]
+    if (marked == marked[0]).all() or (marked % 1).any():
+        return False
+    return bool(marked.max() < 128) or len(np.unique(marked, axis=0)) <= _MOST_LABELS
 
 
 def load_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
     """The object's pixels, bool (H, W): those above half the brightest value, or the opaque ones of a cut-out."""
-    values = _load_map(path, size)
-    top = values.max()
-    if np.isnan(top):
+    channels = _load_map(path, size)
+    values = channels.max(-1)
+    if np.isnan(top := values.max()):
         raise InputError(f"{path} holds NaN")
     if top <= 0:
         raise InputError(f"{path} is an empty mask")
-    if values.dtype.kind in "iu" and top < 128 and (values[values > 0] != top).any():
+    if _is_labelled(channels):
         raise InputError(f"{path} holds several labels; give a mask of the one object")
     return values > top / 2
 
@@ -80,10 +89,13 @@ def box_mask(box: tuple[float, ...], size: tuple[int, int]) -> np.ndarray:
 
 
 def check_intrinsics(intrinsics: np.ndarray, size: tuple[int, int]) -> None:
-    """Catches values that cannot be pixels: fractions of the image, or a focal length in millimetres."""
+    """Catches values that are not this image's pixels: fractions, millimetres, or those from before a resize."""
     if intrinsics[:2].min() < max(size) / 20:  # That would be a view over 168° wide.
         found = f"fx={intrinsics[0]:g}, fy={intrinsics[1]:g}"
         raise InputError(f"{found} cannot be focal lengths in pixels for a {size[0]}x{size[1]} image")
+    if not (intrinsics[2:].max() > 1 and ((intrinsics[2:] >= 0) & (intrinsics[2:] <= size)).all()):
+        found = f"cx={intrinsics[2]:g}, cy={intrinsics[3]:g}"
+        raise InputError(f"{found} is no pixel of the {size[0]}x{size[1]} image; if it was resized, scale all four")
 
 
 def mask_centroid(mask: np.ndarray) -> np.ndarray:
@@ -97,6 +109,8 @@ def depth_under(mask: np.ndarray, path: Path, scale: float | None) -> float:
     `scale` is the metres in one stored unit. Floats default to metres; sensors' integers have no common unit.
     """
     values = _load_map(path, (mask.shape[1], mask.shape[0]))[mask]
+    if values.shape[1] > 1:
+        raise InputError(f"{path} is a colour picture, not a map of depths")
     if scale is None and values.dtype.kind != "f":
         raise InputError(f"{path} holds whole numbers of unknown unit; set depth_scale (0.001 for millimetres)")
     values = values[np.isfinite(values) & (values > 0)]

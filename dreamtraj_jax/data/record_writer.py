@@ -6,6 +6,7 @@ them all present writes the metadata.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -34,7 +35,8 @@ def _digest(clip: Clip) -> str:
     digest = hashlib.sha256()
     for name, value in vars(clip).items():
         if isinstance(value, Path):
-            with value.open("rb") as file:
+            # A file that cannot be read fails its own clip later, and must not stop the others here.
+            with contextlib.suppress(OSError), value.open("rb") as file:
                 value = hashlib.file_digest(file, "sha256").hexdigest()
         elif isinstance(value, np.ndarray):
             value = np.rint(value * 1e6).astype(int).tolist()  # Machines differ in the last bits of a resampled pose.
@@ -64,14 +66,14 @@ class RecordWriter:
         self._ids = [ids[start : start + size] for start in range(0, len(ids), size)]
 
     def _agree_on_clips(self, digests: dict[str, str]) -> list[str]:
-        """The ids that the folder was begun with. Only a clip that failed may since have been mended or removed."""
+        """The ids that the folder was begun with. Only a clip that failed may since be mended, removed or put back."""
         path = self._folder / _PLAN
         planned = read_json(path)["clips"] if path.exists() else digests
         failed = records.read_failures(self._folder)
         for change, names in {
-            "is new": [name for name in digests if planned.get(name) is None],
+            "is new": [name for name in digests if name not in planned],
             "is gone": [name for name, digest in planned.items() if digest and name not in digests],
-            "has changed": [name for name, digest in digests.items() if planned.get(name) != digest],
+            "has changed": [name for name, digest in digests.items() if planned.get(name) not in (digest, None)],
         }.items():
             if names := [name for name in names if name not in failed]:
                 raise InputError(
@@ -95,10 +97,10 @@ class RecordWriter:
         """What is left of one shard's files: those not yet written, and those with failed clips to try again."""
         jobs = []
         for index in range(shard, len(self._ids), shards):
-            if not self._path(index).exists() or self._failure_path(index).exists():
+            wanted, path = [name for name in self._ids[index] if name in self._clips], self._path(index)
+            if not path.exists() or self._failure_path(index).exists() or records.count_records(path) != len(wanted):
                 done = {record["id"] for record in self._stored(index)}
-                left = [name for name in self._ids[index] if name in self._clips and name not in done]
-                jobs.append(Job(index, [self._clips[name] for name in left]))
+                jobs.append(Job(index, [self._clips[name] for name in wanted if name not in done]))
         return jobs
 
     def write(self, job: Job, new: Sequence[records.Record], failures: Mapping[str, str]) -> None:

@@ -24,6 +24,7 @@ Record = dict[str, Any]
 KIND = "records"
 INFO = "dataset_info.json"  # Written last: TFDS opens no folder without it.
 FAILURES = "failures"
+_RECORDS = "records (delete it, and run the export again)"
 
 
 @functools.cache
@@ -74,17 +75,17 @@ def _reader(path: Path) -> ArrayRecordReader:
     path.stat()
     reader = ArrayRecordReader(os.fspath(path), "readahead_buffer_size:0")
     if not reader.ok():
-        raise InputError(f"{path} is damaged; delete it and run the export again")
+        raise RuntimeError("it is damaged")
     return reader
 
 
 def count_records(path: Path) -> int:
-    with reading(path, "records"):
+    with reading(path, _RECORDS):
         return int(_reader(path).num_records())
 
 
 def read_file(path: Path) -> Iterator[Record]:
-    with reading(path, "records"):
+    with reading(path, _RECORDS):
         reader = _reader(path)
         for _ in range(reader.num_records()):
             record = schema().deserialize_example_np(reader.read())
@@ -122,13 +123,13 @@ class Records:
 
 def load_records(folder: Path) -> Records:
     """Reads a finished export into memory."""
-    settings = read_stamp(folder, KIND)["settings"]
+    stamp = read_stamp(folder, KIND)
     if not (folder / INFO).is_file():
         raise InputError(f"{folder} is an unfinished export; run the export again, with every shard, to complete it")
     with reading(folder / INFO, "TFDS metadata"):
         lengths = tfds.builder_from_directory(folder).info.splits["train"].shard_lengths
     rows: dict[str, Record] = {}
-    expected = origin(settings)
+    expected = origin(stamp["settings"])
     for index, length in enumerate(lengths):
         path = folder / file_name(index, len(lengths))
         if (found := count_records(path)) != length:
@@ -144,4 +145,5 @@ def load_records(folder: Path) -> Records:
     columns: dict[str, Any] = {"thumbnail": [row.pop("thumbnail").tobytes() for row in labelled]}
     for name in list(labelled[0]):
         columns[name] = np.array([row.pop(name) for row in labelled])
+    settings = stamp["settings"] | {"export": stamp["config"]["export"]}  # With the weights' locations.
     return Records(columns, settings, len(rows) - len(labelled), len(read_failures(folder)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 import zlib
 from pathlib import Path
@@ -55,14 +56,17 @@ def out_of_fold_tokens(
     return tokens, result.trained
 
 
-def _notes(records: Records) -> list[str]:
+def _notes(records: Records, fold: np.ndarray) -> list[str]:
     """What a reader of the numbers must know."""
     notes = [
         "Predicted pixel shifts and depth ratios become metres from each object's true first position and the true"
         " intrinsics. The Reader sees neither."
     ]
     notes += pocket_caveat(records.settings["export"]["weights"], records["source"])
+    folds_of_frame = collections.Counter(frame for frame, _ in set(zip(records["thumbnail"], fold, strict=True)))
+    repeated = sum(folds_of_frame[frame] > 1 for frame in records["thumbnail"])
     for count, what in (
+        (repeated, "have a first frame that is also in another fold, which flatters the scores; give them one group"),
         (records.failed, "failed to export and are not scored"),
         (records.unlabelled, "have no poses and are not scored"),
         ((~records["has_mask"]).sum(), "have no mask, so the whole frame stood for the object"),
@@ -85,7 +89,7 @@ def cross_validate(records: Records, config: ConfigDict, out: Path) -> dict[str,
         (tokens, blind_tokens), trained = out_of_fold_tokens(records, fold, (True, False), config, out)
         predicted, blind = (np.asarray(decode(x, true[:, 0], *camera)) for x in (tokens, blind_tokens))
         if not (np.abs([predicted, blind]) < 1e6).all():
-            raise InputError("training diverged, so the predictions are not finite; try a lower train.rate")
+            raise InputError("training diverged; try a lower train.rate, with another --out")
 
         scorer = Scorer(true, groups, records["symmetry_axis"])
         metrics = scorer.summary(predicted) | {"resumed_at_step": trained.resumed_at_step}
@@ -97,7 +101,7 @@ def cross_validate(records: Records, config: ConfigDict, out: Path) -> dict[str,
         if (anchored := np.isfinite(records["anchor"]).all(1)).any():
             first = anchor_pose(records["anchor"], records["intrinsics"])
             metrics["mask_anchor"] = scorer.summary(np.asarray(decode(tokens, first, *camera)), anchored)
-        metrics |= {"clips_not_exported": records.failed, "notes": _notes(records)}
+        metrics |= {"clips_not_exported": records.failed, "notes": _notes(records, fold)}
 
         def example(row: int) -> Example:
             shown = (records[name][row] for name in ("id", "instruction", "thumbnail", "intrinsics", "size"))

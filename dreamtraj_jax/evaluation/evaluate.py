@@ -14,7 +14,7 @@ from dreamtraj_jax.data.files import STAMP, read_json
 from dreamtraj_jax.data.folds import assign_folds
 from dreamtraj_jax.data.predictions import load_predictions
 from dreamtraj_jax.evaluation import baselines
-from dreamtraj_jax.evaluation.report import Example, write_results
+from dreamtraj_jax.evaluation.report import METRICS_FILE, Example, write_results
 from dreamtraj_jax.evaluation.summary import Scorer
 
 _FOLDS = 5
@@ -24,7 +24,10 @@ def evaluate(clips_path: Path, predictions_path: Path, out: Path) -> dict[str, A
     """Writes metrics.json and report.html in `out`, and returns the metrics."""
     if (out / STAMP).exists() and read_json(out / STAMP).get("kind") == "crossval":
         raise InputError(f"{out} holds a cross-validation, whose metrics would be lost; choose another --out")
-    clips = load_clips(clips_path, required=["poses"], unused=["mask", "depth"])
+    if (out / METRICS_FILE).exists():
+        with about(f"{out} holds a {METRICS_FILE} of another program's, which would be lost"):
+            read_json(out / METRICS_FILE)
+    clips = load_clips(clips_path, required=["poses"], optional_files=["image", "mask", "depth"])
     predicted, extra = load_predictions(predictions_path, [clip.id for clip in clips])
     true, groups = np.array([clip.poses for clip in clips]), [clip.group for clip in clips]
     axes = np.array([np.zeros(3) if clip.symmetry_axis is None else clip.symmetry_axis for clip in clips])
@@ -42,8 +45,10 @@ def evaluate(clips_path: Path, predictions_path: Path, out: Path) -> dict[str, A
         clip = clips[row]
         if clip.image is None or clip.intrinsics is None:
             return Example(clip.id, clip.instruction)
-        with about(f"clip {clip.id!r}: image"):
+        try:
             image = images.load_image(clip.image)
+        except InputError as error:  # The scores need no image.
+            return Example(clip.id, clip.instruction, note=f"No frame: {error}")
         return Example(clip.id, clip.instruction, images.thumbnail(image), clip.intrinsics, np.array(image.size))
 
     write_results(out, "Predictions", metrics, predicted, true, example)

@@ -65,7 +65,7 @@ def comparison(
     """A PNG of two trajectories that start at one pose: over time, and on the `frame` (image, size, intrinsics)."""
     tracks = {"true": true, "predicted": predicted}
     figure = Figure((10, 3.8), 100, layout="constrained")
-    panels = figure.subfigures(1, 2, width_ratios=(4, 6)) if frame else [figure]
+    panels: Any = figure.subfigures(1, 2, width_ratios=(4, 6)) if frame else [figure]
     moves, turns = panels[-1].subplots(2, 1, sharex=True)
     if frame:
         picture = panels[0].subplots()

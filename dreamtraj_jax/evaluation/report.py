@@ -26,13 +26,14 @@ METRICS_FILE, REPORT_FILE = "metrics.json", "report.html"
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """What the report shows of a clip, beside its poses. The last three come together or not at all."""
+    """What the report shows of a clip, beside its poses. A frame takes a thumbnail, intrinsics and size."""
 
     id: str
     instruction: str
     thumbnail: bytes | None = None
     intrinsics: np.ndarray | None = None
     size: np.ndarray | None = None
+    note: str = ""
 
 
 def _data_uri(png: bytes) -> str:

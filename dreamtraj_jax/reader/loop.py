@@ -59,7 +59,9 @@ def run_training(trainer: Trainer, folds: Folds, config: ConfigDict, checkpoints
                 numbers = np.arange(step, min(step + _STEPS_AT_A_TIME, steps), dtype=np.int32)
                 state, losses[numbers] = trainer.run(state, folds, numbers)
                 if not np.isfinite(losses[numbers]).all():
-                    raise InputError(f"the loss is not finite by step {numbers[-1]}; try a lower train.rate")
+                    raise InputError(
+                        f"the loss is not finite by step {numbers[-1]}; try a lower train.rate, with another --out"
+                    )
                 step += len(numbers)
                 if step == steps or time.monotonic() - saved_at >= config.machine.checkpoint_every_s:
                     content = {"state": state, "losses": losses, "resumed_at": resumed_at}
