@@ -64,7 +64,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "text_length": 20,
             "text_model": "",
             "official_sigmas": False,
-            "track_heads": ((2, 0),),
+            "track_heads": ((3, 3),),  # By margin: benchmarks/taps.py.
             "hidden_blocks": (0, 2, 5),
         },
         "machine": {"export_batch": 1, "offload": False},

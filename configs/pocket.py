@@ -10,7 +10,7 @@ from . import paper
 def get_config() -> ConfigDict:
     config = paper.get_config("pocket")
     config.name = "pocket"
-    config.export.update(guidance=1.0, cache_stride=8, temperature=0.05)
+    config.export.update(guidance=1.0, cache_stride=8, read_step=4, temperature=0.05)
     config.train.update(steps=800, rate=1e-2, weight_decay=0.3)
     config.sample.update(steps=4, samples=8)
     return config

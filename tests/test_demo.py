@@ -24,7 +24,7 @@ def test_the_reader_leads_every_baseline(demo):
     assert metrics["ade_cm"] <= 0.5 * static["ade_cm"]
     assert metrics["ade_cm"] <= 0.7 * blind["ade_cm"]
     assert metrics["rot_deg"] < min(static["rot_deg"], blind["rot_deg"])
-    assert blind["ade_cm"] < metrics["baselines"]["mean"]["ade_cm"]  # The baseline does use its instruction.
+    assert blind["rot_deg"] < 0.9 * metrics["baselines"]["mean"]["rot_deg"]  # The baseline does use its instruction.
     assert f"{metrics['ade_cm']:.2f}" in said
     assert str(folder / "run/report.html") in said
 

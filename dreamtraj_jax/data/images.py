@@ -47,14 +47,14 @@ def _load_map(path: Path, size: tuple[int, int]) -> np.ndarray:
         image = _open(path)
         if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
             image = image.getchannel("A")
-        mode = "RGB" if len(image.getbands()) > 1 else "L" if image.mode == "1" else image.mode
-        values = np.asarray(image if image.mode == mode else image.convert(mode))
+        values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
     if values.ndim not in (2, 3) or values.dtype.kind not in "bfiu" or values.shape[2:] not in ((), (1,), (3,)):
         raise InputError(f"{path} holds {values.dtype} of shape {values.shape}, not a number for each pixel")
     if values.shape[:2] != size[::-1]:
         found = f"{values.shape[1]}x{values.shape[0]}"
         raise InputError(f"{path} is {found}, but the image is {size[0]}x{size[1]} (after any EXIF rotation)")
-    return np.atleast_3d(values)
+    # Pillow stores true as 255, which NumPy does not always compare equal to itself.
+    return np.atleast_3d(values.view(np.uint8).clip(0, 1) if values.dtype == bool else values)
 
 
 def _is_labelled(values: np.ndarray) -> bool:
