@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ml_collections import ConfigDict
+
+from dreamtraj_configs import get_config
 from dreamtraj_jax.data.clips import Clip, load_clips
 from dreamtraj_jax.tabletop.episodes import Stream
 from dreamtraj_jax.tabletop.simulate import simulate
@@ -26,6 +29,20 @@ def work_folder() -> Iterator[Path]:
 
 def simulated(work: Path, count: int, seed: int, stream: Stream = Stream.CLIPS) -> list[Clip]:
     return load_clips(simulate(work / f"{stream.name.lower()}-{seed}-{count}", count, seed, stream))
+
+
+def levers(backbone: str, smaller: tuple[int, int]) -> dict[str, ConfigDict]:
+    """The two recipes, then `paper` with each way of cheapening it. "Four steps" is a distilled LoRA's schedule."""
+    changes = {
+        "stride 4": {"cache_stride": 4},
+        "no guidance": {"guidance": 1},
+        "four steps": {"steps": 4, "read_step": 2, "cache_stride": 1, "guidance": 1},
+        "smaller image": {"height": smaller[0], "width": smaller[1]},
+    }
+    return {recipe: get_config(f"{recipe}:{backbone}") for recipe in ("paper", "fast")} | {
+        label: get_config(f"paper:{backbone}", {f"export.{key}": value for key, value in settings.items()})
+        for label, settings in changes.items()
+    }
 
 
 def seconds(function: Callable[..., object], *arguments: object) -> float:

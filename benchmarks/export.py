@@ -13,11 +13,10 @@ import json
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import torch
-from common import seconds, simulated, work_folder
+from common import levers, seconds, simulated, work_folder
 from diffusers import WanImageToVideoPipeline
 from full_size import full_size_pipeline
 from ml_collections import ConfigDict
@@ -33,14 +32,6 @@ from feature_export.wan.backbone import WanBackbone
 from feature_export.wan.loading import load_pipeline
 
 _SAMPLER = ("steps", "guidance", "cache_stride", "read_step", "official_sigmas")
-LEVERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "paper": ("paper", {}),
-    "fast": ("fast", {}),
-    "stride 4": ("paper", {"cache_stride": 4}),
-    "no guidance": ("paper", {"guidance": 1}),
-    "four steps": ("paper", {"steps": 4, "read_step": 2, "cache_stride": 1, "guidance": 1}),
-    "smaller image": ("paper", {"height": 352, "width": 608}),
-}
 
 
 def generate(pipeline: WanImageToVideoPipeline, image: Image.Image, instruction: str) -> None:
@@ -98,8 +89,8 @@ def flop_ratios(query: Query) -> dict[str, float]:
     print(f"{'stock':14}", end="")
     stock = flops_of(lambda pipeline: generate(pipeline, query.image, query.instruction), get_config("paper").export)
     ratios = {}
-    for label, (name, changes) in LEVERS.items():
-        real = get_config(name, {f"export.{key}": value for key, value in changes.items()}).export
+    for label, config in levers("a14b", (352, 608)).items():
+        real = config.export
         small = get_config("paper:pocket", {f"export.{key}": real[key] for key in _SAMPLER})
 
         def read(pipeline: WanImageToVideoPipeline, small: ConfigDict = small) -> None:

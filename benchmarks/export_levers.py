@@ -1,6 +1,7 @@
-"""What each way of cheapening the export costs in accuracy, on pocket. About 25 minutes on two cores.
+"""What each way of cheapening the export costs in accuracy, on pocket. About 35 minutes on two cores.
 
 Every readout is scored by the same Reader recipe, on the same clips and folds, as the mean over three training seeds.
+Pocket has no distilled LoRA, so its four-step row runs that schedule on the ordinary weights.
 """
 
 from __future__ import annotations
@@ -8,10 +9,9 @@ from __future__ import annotations
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from common import simulated, work_folder
+from common import levers, simulated, work_folder
 
 from dreamtraj_configs import get_config
 from dreamtraj_jax.data.folds import assign_folds
@@ -20,16 +20,6 @@ from dreamtraj_jax.evaluation.crossval import out_of_fold_tokens
 from dreamtraj_jax.evaluation.metrics import clip_errors
 from dreamtraj_jax.geometry.tokens import decode
 from feature_export.export import export
-
-# Pocket has no distilled LoRA, so its four-step row runs that schedule on the ordinary weights.
-LEVERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "paper": ("paper:pocket", {}),
-    "fast": ("fast:pocket", {}),
-    "stride 4": ("paper:pocket", {"cache_stride": 4}),
-    "no guidance": ("paper:pocket", {"guidance": 1}),
-    "four steps": ("paper:pocket", {"steps": 4, "read_step": 2, "cache_stride": 1, "guidance": 1}),
-    "smaller image": ("paper:pocket", {"height": 48, "width": 48}),
-}
 
 
 def scores(records: Records, seed: int) -> list[float]:
@@ -45,8 +35,8 @@ def main() -> None:
     ade = {}
     with work_folder() as work:
         clips = simulated(work, 500, seed=11)
-        for label, (name, changes) in LEVERS.items():
-            export(clips, work / label, get_config(name, {f"export.{key}": value for key, value in changes.items()}))
+        for label, config in levers("pocket", (48, 48)).items():
+            export(clips, work / label, config)
             records = load_records(work / label)
             ades, rotations = np.transpose([scores(records, seed) for seed in range(3)])
             ade[label] = ades.mean()

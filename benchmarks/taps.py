@@ -1,4 +1,4 @@
-"""Chooses pocket's block, head and step by margin, on scenes that no Reader is scored on. About 6 minutes."""
+"""Chooses pocket's block, head and step by margin, on scenes that no Reader is scored on. About 3 minutes."""
 
 from __future__ import annotations
 

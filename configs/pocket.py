@@ -1,4 +1,9 @@
-"""The demo's config."""
+"""The demo's config: the paper's method on pocket, with a shorter readout and schedule.
+
+    dreamtraj demo
+
+That takes two minutes on two cores. docs/benchmarks.md has its scores.
+"""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from dreamtraj_jax.data.errors import InputError, about, some
 from dreamtraj_jax.data.files import STAMP
 from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.data.record_writer import Job, RecordWriter
-from dreamtraj_jax.data.records import Record, read_failures
+from dreamtraj_jax.data.records import Record
 from dreamtraj_jax.data.weights import LOCATIONS
 from feature_export.backbone import Backbone, Query, load_backbone
 from feature_export.pretrained import weights_digest
@@ -27,6 +27,7 @@ from feature_export.pretrained import weights_digest
 class Outcome:
     exported: int  # By this call.
     failures: dict[str, str]  # The cause for each clip that failed in this shard.
+    failed_elsewhere: int
     complete: bool  # Whether every shard has finished, so that the dataset opens.
 
 
@@ -117,6 +118,6 @@ def export(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: int = 0,
     writer = RecordWriter(out, clips, settings, config.to_dict())
     jobs = writer.jobs(shard, shards)
     exported = _run(jobs, backbone or load_backbone(config), writer) if jobs else 0
-    own = {clip.id for job in jobs for clip in job.clips}
-    failures = {name: cause for name, cause in read_failures(out).items() if name in own}
-    return Outcome(exported, failures, writer.finish())
+    failures = writer.failures()
+    own = {clip.id: failures[clip.id] for job in jobs for clip in job.clips if clip.id in failures}
+    return Outcome(exported, own, len(failures) - len(own), writer.finish())

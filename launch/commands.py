@@ -31,7 +31,7 @@ def _export(clips_path: Path, out: Path, config: ConfigDict, shard: int = 0, sha
     from dreamtraj_jax.data.clips import load_clips
 
     clips = load_clips(clips_path, required=["instruction", "image"])
-    from dreamtraj_jax.data.records import FAILURES, read_failures
+    from dreamtraj_jax.data.records import FAILURES
     from feature_export.export import export as export_clips
 
     for note in pocket_caveat(config.export.weights, (clip.source for clip in clips)):
@@ -46,8 +46,8 @@ def _export(clips_path: Path, out: Path, config: ConfigDict, shard: int = 0, sha
         advice = f"They are listed in {out / FAILURES}. Mend or remove them, and run the same command again."
         raise InputError("\n".join([f"{len(outcome.failures)} of {len(clips)} clips failed:", *lines, advice]))
     print(f"Exported {outcome.exported} clips to {out}; {state}.")
-    if elsewhere := len(read_failures(out)):
-        print(f"{elsewhere} clips of other shards have failed; they are listed in {out / FAILURES}.")
+    if outcome.failed_elsewhere:
+        print(f"{outcome.failed_elsewhere} clips of other shards have failed; they are listed in {out / FAILURES}.")
 
 
 def _records_and_config(arguments: Arguments) -> tuple[Records, ConfigDict]:

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 from helpers import COMMAND, contents, kill_when, random_poses, read_rows, refusal, succeed, write_rows
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -152,6 +153,8 @@ def test_failed_clips_are_listed_and_can_be_mended_or_removed(clips, records, tm
         assert row["id"] in line
         assert cause in line
     assert (len(load_records(out)), load_records(out).failed) == (2, 3)
+    source = tfds.builder_from_directory(out).as_data_source("train")
+    assert [example["id"].decode() for example in source] == [row["id"] for row in good[3:]]
 
     assert "Exported 2 clips" in succeed(*export(write_rows(tmp_path, good[1:]), out))
     assert (len(assert_same_features(out, records)), load_records(out).failed) == (4, 0)

@@ -27,7 +27,7 @@ def test_a14b_has_the_official_sampler_and_reads_at_the_low_noise_experts_first_
     ("name", "patch", "channels", "grid", "width", "blocks"),
     [
         ("paper:a14b", 16, 36, (30, 52), 5120, [0, 19, 28, 39]),
-        ("fast:ti2v_5b", 32, 48, (15, 26), 3072, [0, 14, 21, 29]),
+        ("paper:ti2v_5b", 32, 48, (22, 39), 3072, [0, 14, 21, 29]),
     ],
 )
 def test_every_tap(name, patch, channels, grid, width, blocks):

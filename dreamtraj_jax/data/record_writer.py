@@ -69,7 +69,7 @@ class RecordWriter:
         """The ids that the folder was begun with. Only a clip that failed may since be mended, removed or put back."""
         path = self._folder / _PLAN
         planned = read_json(path)["clips"] if path.exists() else digests
-        failed = records.read_failures(self._folder)
+        failed = self.failures()
         for change, names in {
             "is new": [name for name in digests if name not in planned],
             "is gone": [name for name, digest in planned.items() if digest and name not in digests],
@@ -116,6 +116,11 @@ class RecordWriter:
             if not failures:
                 self._failure_path(job.index).unlink(missing_ok=True)
 
+    def failures(self) -> dict[str, str]:
+        """The cause for each clip that has failed, in any shard."""
+        with self._lock:
+            return records.read_failures(self._folder)
+
     def finish(self) -> bool:
         """Completes the dataset if every file is there, and says whether it is."""
         paths = [self._path(index) for index in range(len(self._ids))]
@@ -135,7 +140,7 @@ class RecordWriter:
     def _write_metadata(self, lengths: list[int], size: int) -> None:
         directory = os.fspath(self._folder)
         identity = tfds.core.DatasetIdentity("dreamtraj", tfds.core.Version(f"{FORMAT_VERSION}.0.0"), directory, "")
-        failed = len(records.read_failures(self._folder))
+        failed = len(self.failures())
         note = f" {failed} clips failed to export and are missing: see {records.FAILURES}/." if failed else ""
         info = tfds.core.DatasetInfo(
             builder=identity, features=records.schema(), description=f"DreamTraj backbone readouts.{note}"

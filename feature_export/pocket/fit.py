@@ -30,7 +30,7 @@ def fit(
     The rate falls linearly to zero over the last `decay` of the steps. Each step seeds PyTorch anew, so that a resumed
     run draws the batches of an unbroken one.
     """
-    peaks = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
+    peaks = [optimizer.defaults["lr"] for optimizer in optimizers]
     device = next(model.parameters()).device
     start, recent = 0, 0.0
     if checkpoint.exists():
@@ -38,13 +38,13 @@ def fit(
         model.load_state_dict(saved["model"])
         for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
-        groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-        start, peaks = saved["step"], [(group, peak) for group, (_, peak) in zip(groups, peaks, strict=True)]
+        start = saved["step"]
     progress = tqdm(range(start, steps), checkpoint.stem, steps, initial=start, mininterval=10)
     for step in progress:
         torch.manual_seed(step)
-        for group, peak in peaks:
-            group["lr"] = peak * min(1.0, (step + 1) / _WARM_UP, (steps - step) / (decay * steps))
+        share = min(1.0, (step + 1) / _WARM_UP, (steps - step) / (decay * steps))
+        for optimizer, peak in zip(optimizers, peaks, strict=True):
+            optimizer.param_groups[0]["lr"] = peak * share
         with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
             loss = loss_at(step)
         if not loss.isfinite():
