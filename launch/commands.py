@@ -27,6 +27,8 @@ _FAILURES_SHOWN = 20
 
 
 def _export(clips_path: Path, out: Path, config: ConfigDict, shard: int = 0, shards: int = 1) -> None:
+    # PyTorch's idle threads spin, which slows a CPU export tenfold once anything else, such as a shard, wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "0" if shards > 1 else "5000")
     from dreamtraj_jax.data.caveats import pocket_caveat
     from dreamtraj_jax.data.clips import load_clips
 
