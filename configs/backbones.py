@@ -10,7 +10,7 @@ _FULL_SIZE_READER = {
 }
 _SMALL_READER = {
     "reader": {"width": 64, "depth": 2, "heads": 4},
-    "train": {"steps": 2000, "batch": 32, "rate": 3e-3},
+    "train": {"steps": 8000, "batch": 32, "rate": 3e-3},
 }
 _A14B = {
     "weights": "Wan-AI/Wan2.2-I2V-A14B-Diffusers",
