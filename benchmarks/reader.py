@@ -33,7 +33,8 @@ def median_ms(work: Callable[[], object]) -> float:
 def ours() -> dict[str, float]:
     config, rng = get_config("paper"), np.random.default_rng(0)
     *features, tokens = (rng.standard_normal((CLIPS, *shape), "f") for shape in ((13, 4), (13, 128), (768,), (13, 9)))
-    folds = prepare_folds(Features(*features), tokens, np.arange(CLIPS) % FOLDS != np.arange(FOLDS)[:, None], 128, 0.0)
+    trains = np.arange(CLIPS) % FOLDS != np.arange(FOLDS)[:, None]
+    folds = prepare_folds(Features(*jax.device_put(features)), tokens, trains, 128, 0.0)
     network = Network(132, 768, **config.reader)
     trainer = Trainer(network, config, (True,))
     state = trainer.initial_state(FOLDS)
