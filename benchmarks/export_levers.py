@@ -24,7 +24,9 @@ from feature_export.export import export
 
 def scores(records: Records, seed: int) -> list[float]:
     """Out-of-fold ADE and rotation error."""
-    config, true = get_config("pocket", {"train.seed": seed}), records["poses"]
+    # Averaging samples takes the sampler's noise out of the comparison.
+    config = get_config("pocket", {"train.seed": seed, "sample.steps": 4, "sample.samples": 8})
+    true = records["poses"]
     with tempfile.TemporaryDirectory() as out:
         (tokens,), _ = out_of_fold_tokens(records, assign_folds(records["group"], 5, 0), (True,), config, Path(out))
     errors = clip_errors(np.asarray(decode(tokens, true[:, 0], records["intrinsics"], records["size"])), true)

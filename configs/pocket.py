@@ -17,5 +17,4 @@ def get_config() -> ConfigDict:
     config.name = "pocket"
     config.export.update(guidance=1.0, cache_stride=8, read_step=4, temperature=0.05)
     config.train.update(steps=800, rate=1e-2, weight_decay=0.3)
-    config.sample.update(steps=4, samples=8)
     return config
