@@ -14,8 +14,6 @@ from ml_collections import ConfigDict
 
 from dreamtraj_configs import get_config
 from dreamtraj_jax.data.clips import Clip, load_clips
-from dreamtraj_jax.tabletop.episodes import Stream
-from dreamtraj_jax.tabletop.simulate import simulate
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
@@ -27,8 +25,12 @@ def work_folder() -> Iterator[Path]:
         yield Path(sys.argv[1] if len(sys.argv) > 1 else scratch)
 
 
-def simulated(work: Path, count: int, seed: int, stream: Stream = Stream.CLIPS) -> list[Clip]:
-    return load_clips(simulate(work / f"{stream.name.lower()}-{seed}-{count}", count, seed, stream))
+def simulated(work: Path, count: int, seed: int, stream: str = "clips") -> list[Clip]:
+    # Only here, so that the GPU benchmarks need no simulator.
+    from dreamtraj_jax.tabletop.episodes import Stream
+    from dreamtraj_jax.tabletop.simulate import simulate
+
+    return load_clips(simulate(work / f"{stream}-{seed}-{count}", count, seed, Stream[stream.upper()]))
 
 
 def levers(backbone: str, smaller: tuple[int, int]) -> dict[str, ConfigDict]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,18 +17,32 @@ from dreamtraj_configs import get_config
 from feature_export.backbone import Query
 from feature_export.wan.backbone import WanBackbone
 
-CLIPS = 4  # The export takes up to 16 at a time, so its models move to the GPU less often than here.
+CLIPS = 2
+
+
+class TimedBackbone(WanBackbone):
+    """Counts apart the seconds spent moving models to the GPU, which an export pays once for every 16 clips."""
+
+    moving = 0.0
+
+    @contextlib.contextmanager
+    def _on_device(self, module: torch.nn.Module) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            torch.cuda.synchronize()
+            self.moving += seconds(stack.enter_context, super()._on_device(module))
+            yield
 
 
 def measure(backbone: str, queries: Sequence[Query]) -> dict[str, dict[str, float]]:
     pipeline, figures = full_size_pipeline(backbone, "cuda", park_on="cpu"), {}
     for recipe in ("fast", "paper"):
         config = get_config(f"{recipe}:{backbone}", {"export.text_model": ""})
-        reader = WanBackbone(pipeline, config.export, config.machine, torch.device("cuda"))
+        reader = TimedBackbone(pipeline, config.export, config.machine, torch.device("cuda"))
         torch.cuda.reset_peak_memory_stats()
         elapsed = seconds(reader.read, queries)  # Readouts come back to the CPU, so this waits for the GPU.
         figures[config.name] = {
-            "seconds_per_clip": round(elapsed / len(queries), 1),
+            "seconds_per_clip": round((elapsed - reader.moving) / len(queries), 1),
+            "seconds_moving_models": round(reader.moving, 1),
             "peak_gib": round(torch.cuda.max_memory_allocated() / 2**30, 1),
         }
         print(config.name, figures[config.name], flush=True)

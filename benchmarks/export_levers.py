@@ -14,9 +14,9 @@ import numpy as np
 from common import levers, simulated, work_folder
 
 from dreamtraj_configs import get_config
+from dreamtraj_jax.data.dataset import Records, load_records
 from dreamtraj_jax.data.folds import assign_folds
-from dreamtraj_jax.data.records import Records, load_records
-from dreamtraj_jax.evaluation.crossval import out_of_fold_tokens
+from dreamtraj_jax.evaluation.crossval import fit_folds
 from dreamtraj_jax.evaluation.metrics import clip_errors
 from dreamtraj_jax.geometry.tokens import decode
 from feature_export.export import export
@@ -26,9 +26,10 @@ def scores(records: Records, seed: int) -> list[float]:
     """Out-of-fold ADE and rotation error."""
     # Averaging samples takes the sampler's noise out of the comparison.
     config = get_config("pocket", {"train.seed": seed, "sample.steps": 4, "sample.samples": 8})
+    config.crossval.instruction_only = False
     true = records["poses"]
     with tempfile.TemporaryDirectory() as out:
-        (tokens,), _ = out_of_fold_tokens(records, assign_folds(records["group"], 5, 0), (True,), config, Path(out))
+        (tokens,) = fit_folds(records, assign_folds(records["group"], 5, 0), config, Path(out)).held_out_tokens
     errors = clip_errors(np.asarray(decode(tokens, true[:, 0], records["intrinsics"], records["size"])), true)
     return [float(np.median(errors[name])) for name in ("ade_cm", "rot_deg")]
 

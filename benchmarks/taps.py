@@ -11,10 +11,9 @@ from common import simulated, work_folder
 
 from dreamtraj_configs import get_config
 from dreamtraj_jax.data.clips import Clip
-from dreamtraj_jax.data.records import load_records
+from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.evaluation.margin import margin
 from dreamtraj_jax.geometry.tokens import encode
-from dreamtraj_jax.tabletop.episodes import Stream
 from feature_export.export import export
 
 HEADS = list(itertools.product(range(6), range(4)))
@@ -31,7 +30,7 @@ def margins(clips: list[Clip], name: str, step: int, out: Path) -> np.ndarray:
 def main() -> None:
     best = {}
     with work_folder() as work:
-        clips = simulated(work, 150, 0, Stream.TUNING)
+        clips = simulated(work, 150, 0, "tuning")
         for name, steps in STEPS.items():
             table = np.array([margins(clips, name, step, work / f"{name.replace(':', '-')}-{step}") for step in steps])
             for step, row in zip(steps, table, strict=True):

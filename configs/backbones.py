@@ -26,7 +26,11 @@ _A14B = {
 }
 
 BACKBONES: dict[str, dict[str, Any]] = {
-    "a14b": {"export": _A14B, "machine": {"export_batch": 1, "offload": True}, **_FULL_SIZE_READER},
+    "a14b": {
+        "export": _A14B,
+        "machine": {"export_batch": 1, "offload": True, "checkpoint_every_s": 60.0},
+        **_FULL_SIZE_READER,
+    },
     "ti2v_5b": {
         "export": {
             **_A14B,
@@ -37,7 +41,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "track_heads": ((21, 0),),
             "hidden_blocks": (0, 14, 29),
         },
-        "machine": {"export_batch": 1, "offload": True},
+        "machine": {"export_batch": 1, "offload": True, "checkpoint_every_s": 60.0},
         **_FULL_SIZE_READER,
     },
     "dinov2": {
@@ -51,7 +55,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "hidden_blocks": (0, 5, 11),
             "pooling": ("scene", "object"),  # With no track, this is its only way to know which object moves.
         },
-        "machine": {"export_batch": 1, "offload": False},
+        "machine": {"export_batch": 1, "offload": False, "checkpoint_every_s": 4.0},
         **_SMALL_READER,
     },
     "pocket": {
@@ -67,7 +71,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "track_heads": ((3, 3),),  # By margin: benchmarks/taps.py.
             "hidden_blocks": (0, 2, 5),
         },
-        "machine": {"export_batch": 1, "offload": False},
+        "machine": {"export_batch": 1, "offload": False, "checkpoint_every_s": 4.0},
         **_SMALL_READER,
     },
 }

@@ -1,7 +1,9 @@
-"""The paper's recipe with a cheaper export: no guidance and a longer cache stride.
+"""The paper's accuracy in less time: no guidance and a longer cache stride, Muon, and a few Euler steps.
 
     dreamtraj export --config=fast --clips=CLIPS --out=RECORDS
+    dreamtraj crossval --records=RECORDS --out=RUN
 
+docs/benchmarks.md has its times and scores.
 A smaller image and a few-step LoRA save more, and are settings; docs/export.md says why they are not the default.
 """
 
@@ -16,4 +18,9 @@ def get_config(backbone: str = "a14b") -> ConfigDict:
     config = paper.get_config(backbone)
     config.name = f"fast:{backbone}"
     config.export.update(guidance=1.0, cache_stride=4)
+    if config.reader.width > 64:
+        config.train.update(optimizer="muon", steps=1000, rate=3e-3, weight_decay=0.3)
+    else:
+        config.train.update(optimizer="muon", steps=1200, rate=1e-2, weight_decay=0.3)
+    config.sample.steps = 4
     return config

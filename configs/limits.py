@@ -58,6 +58,8 @@ def check(config: ConfigDict) -> None:
             "1 below float32, where a batch's rounding can move a track to another patch",
         ),
         "reader.width": (reader.width % math.lcm(2, reader.heads) == 0, "even, and a multiple of reader.heads"),
+        "train.optimizer": (config.train.optimizer in ("adamw", "muon"), "adamw or muon"),
+        "train.dtype": (config.train.dtype in ("auto", "float32", "bfloat16"), "auto, float32 or bfloat16"),
         "crossval.folds": (config.crossval.folds >= 2, "at least 2"),
     }
     values = dict(leaves(config.to_dict()))

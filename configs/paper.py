@@ -32,10 +32,10 @@ def get_config(backbone: str = "a14b") -> ConfigDict:
             },
             "features": {"components": 128, "whiten": 0.0},
             "loss": {"endpoint": 0.1, "chordal": 0.1, "smoothness": 0.05, "symmetry": True},
-            "train": {"weight_decay": 0.01, "seed": 0},
+            "train": {"optimizer": "adamw", "weight_decay": 0.01, "dtype": "auto", "seed": 0},
             "sample": {"steps": 20, "samples": 1, "seed": 0},
-            "crossval": {"folds": 5, "seed": 0},
-            "machine": {"checkpoint_every_s": 20.0},
+            "crossval": {"folds": 5, "seed": 0, "instruction_only": True},
+            "machine": {"memory_gb": 1.0},
         }
     )
     config.update(ConfigDict(BACKBONES[backbone]))

@@ -13,6 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.errors import InputError, about, reading
+from dreamtraj_jax.data.files import as_path, on_disk
 from dreamtraj_jax.data.weights import LOCATIONS, POCKET
 
 from . import fast, limits, paper, pocket
@@ -64,13 +65,22 @@ def stored_config(settings: Mapping[str, Any], overrides: Mapping[str, Any] | No
     return config
 
 
+def from_file(name: str, kind: str) -> Any:
+    """The content of a .json file, or what a .py file's get_KIND() returns. None if `name` is neither."""
+    path = as_path(name)
+    if path.suffix not in (".py", ".json"):
+        return None
+    with reading(path, f"a {kind}"), on_disk(path) as local:
+        content = (
+            json.loads(local.read_bytes()) if path.suffix == ".json" else runpy.run_path(str(local))[f"get_{kind}"]()
+        )
+        return content.to_dict() if isinstance(content, ConfigDict) else content
+
+
 def _settings(name: str) -> dict[str, Any]:
-    path = Path(name)
-    if path.suffix in (".py", ".json"):
-        with reading(path, "a config"):
-            if path.suffix == ".json":
-                return dict(json.loads(path.read_bytes()))
-            return dict(runpy.run_path(name)["get_config"]().to_dict())
+    if (content := from_file(name, "config")) is not None:
+        with reading(name, "a config"):
+            return dict(content.get("config", content))  # A run's run.json and a model's config.json hold one.
     if name == "pocket":
         return dict(pocket.get_config().to_dict())
     recipe, _, backbone = name.partition(":")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +42,11 @@ def config_flag(default: str) -> Flag:
 class Arguments:
     """Parsed flags as attributes."""
 
-    def __init__(self, values: flags.FlagValues, argv: Sequence[str]) -> None:
+    def __init__(self, values: flags.FlagValues, argv: Sequence[str], wraps: Collection[str] = ()) -> None:
+        """From the first word that is in `wraps`, the line is another command's, and is kept whole as `inner`."""
         self._values = values
+        end = next((place for place, word in enumerate(argv) if word in wraps), len(argv))
+        argv, self.inner = argv[:end], list(argv[end:])
         self.overrides: dict[str, str] = {}
         rest, words = ["dreamtraj"], iter(argv)
         for word in words:
@@ -64,8 +67,14 @@ class Arguments:
     def __getattr__(self, name: str) -> Any:
         return self._values[name].value
 
+    def given(self) -> list[str]:
+        """The flags that the command line sets."""
+        return [name for name in self._values if self._values[name].present]
+
     def path(self, name: str) -> Path:
-        return Path(getattr(self, name)).expanduser()
+        from dreamtraj_jax.data.files import as_path
+
+        return as_path(getattr(self, name))
 
     def named_config(self) -> ConfigDict:
         """The config that --config names, by default pocket."""
@@ -86,6 +95,7 @@ class Command:
     definitions: Sequence[Flag]
     extras: Sequence[str]
     configurable: bool
+    wraps: Collection[str]
 
     @property
     def summary(self) -> str:
@@ -106,7 +116,7 @@ class Command:
         return "\n".join(flags.text_wrap(f"--{name}: {text}", 100, " " * 6, "  ") for name, text in texts.items())
 
     def run(self, argv: Sequence[str]) -> None:
-        arguments = Arguments(self.new_flags(), argv)
+        arguments = Arguments(self.new_flags(), argv, self.wraps)
         if not self.configurable:
             arguments.refuse_overrides((), "this command has no config")
         for extra in self.extras:
@@ -116,7 +126,7 @@ class Command:
 
 
 def command(
-    *definitions: Flag, extras: Sequence[str] = (), configurable: bool = True
+    *definitions: Flag, extras: Sequence[str] = (), configurable: bool = True, wraps: Collection[str] = ()
 ) -> Callable[[Callable[[Arguments], None]], Command]:
     """Makes a function a subcommand with these flags. Its docstring is the help."""
-    return lambda function: Command(function, definitions, extras, configurable)
+    return lambda function: Command(function, definitions, extras, configurable, wraps)

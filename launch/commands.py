@@ -11,12 +11,13 @@ from absl import flags
 from dreamtraj_jax.data.errors import InputError, about
 
 from .arguments import Arguments, command, config_flag, flag, required
+from .cluster import CLUSTER_FLAGS, join_cluster
 from .shards import find_shard, wait_for_other_ranks
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-    from dreamtraj_jax.data.records import Records
+    from dreamtraj_jax.data.dataset import Records
 
 _OUT = required("out", "The folder to write.")
 _CLIPS = required("clips", "A folder that holds clips.jsonl, or a JSON Lines or CSV manifest.")
@@ -52,26 +53,37 @@ def _export(clips_path: Path, out: Path, config: ConfigDict, shard: int = 0, sha
         print(f"{outcome.failed_elsewhere} clips of other shards have failed; they are listed in {out / FAILURES}.")
 
 
-def _records_and_config(arguments: Arguments) -> tuple[Records, ConfigDict]:
+def learning_config(arguments: Arguments) -> ConfigDict:
+    """The config of a command that reads records: by default, the one that made them."""
     from dreamtraj_configs import stored_config
     from dreamtraj_jax.data.files import differences, read_stamp
 
-    stamp = read_stamp(arguments.path("records"), "records")
-    config = arguments.named_config() if arguments.config else stored_config(stamp["config"], arguments.overrides)
-    for change in differences(stamp["config"]["export"], config.export.to_dict(), "export."):
+    made = read_stamp(arguments.path("records"), "records")["config"]
+    config = arguments.named_config() if arguments.config else stored_config(made, arguments.overrides)
+    for change in differences(made["export"], config.export.to_dict(), "export."):
         if change.split()[0] in arguments.overrides:
             raise InputError(f"{change}, but the records fix it; export again to change it")
-    if arguments.config and config.name != stamp["config"]["name"]:
-        print(f"Learning as {config.name} does, from records exported as {stamp['config']['name']}.")
-    from dreamtraj_jax.data.records import load_records
+    if arguments.config and config.name != made["name"]:
+        print(f"Learning as {config.name} does, from records exported as {made['name']}.")
+    return config
 
-    return load_records(arguments.path("records")), config
+
+def _records_and_config(arguments: Arguments) -> tuple[Records, ConfigDict]:
+    config = learning_config(arguments)
+    join_cluster(arguments, os.environ)
+    from dreamtraj_jax.data.dataset import load_records
+    from dreamtraj_jax.learning.processes import together
+
+    return together(lambda: load_records(arguments.path("records"), config.machine.memory_gb)), config
 
 
 def _cross_validate(records: Records, config: ConfigDict, out: Path) -> None:
     from dreamtraj_jax.evaluation.crossval import cross_validate
+    from dreamtraj_jax.learning.processes import is_first
 
-    _show("Reader", cross_validate(records, config, out), out)
+    metrics = cross_validate(records, config, out)
+    if is_first():
+        _show("Reader", metrics, out)
 
 
 def _show(name: str, metrics: dict[str, object], out: Path) -> None:
@@ -91,11 +103,11 @@ def _show(name: str, metrics: dict[str, object], out: Path) -> None:
 def demo(arguments: Arguments) -> None:
     """Simulate clips, export them and cross-validate a Reader."""
     config, out = arguments.named_config(), arguments.path("out")
-    from dreamtraj_jax.data.records import load_records
+    from dreamtraj_jax.data.dataset import load_records
     from dreamtraj_jax.tabletop.simulate import simulate as simulate_clips
 
     _export(simulate_clips(out / "clips", arguments.count, arguments.seed), out / "records", config)
-    _cross_validate(load_records(out / "records"), config, out / "run")
+    _cross_validate(load_records(out / "records", config.machine.memory_gb), config, out / "run")
 
 
 @command(_OUT, _COUNT, _SEED, extras=["sim"], configurable=False)
@@ -120,13 +132,13 @@ def export(arguments: Arguments) -> None:
     _export(arguments.path("clips"), arguments.path("out"), arguments.named_config(), *shard)
 
 
-@command(_RECORDS, _OUT, config_flag("the one that made the records"))
+@command(_RECORDS, _OUT, config_flag("the one that made the records"), *CLUSTER_FLAGS)
 def crossval(arguments: Arguments) -> None:
     """Cross-validate a Reader by group, beside three baselines."""
     _cross_validate(*_records_and_config(arguments), arguments.path("out"))
 
 
-@command(_RECORDS, _OUT, config_flag("the one that made the records"))
+@command(_RECORDS, _OUT, config_flag("the one that made the records"), *CLUSTER_FLAGS)
 def train(arguments: Arguments) -> None:
     """Train one Reader on all clips, for predict."""
     records, config = _records_and_config(arguments)

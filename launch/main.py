@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from absl import flags
 
-from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.errors import InputError, Terminated
 
-from . import commands
+from . import commands, submit
 
 _COMMANDS = {
     "demo": commands.demo,
@@ -20,6 +21,7 @@ _COMMANDS = {
     "train": commands.train,
     "evaluate": commands.evaluate,
     "predict": commands.predict,
+    "submit": submit.submit,
     "train-pocket": commands.train_pocket,
 }
 _HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
@@ -48,10 +50,14 @@ def _dispatch(argv: Sequence[str]) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line and returns its exit status."""
     flags.FLAGS.mark_as_parsed()  # Libraries read absl's global flags; ours are kept apart, for each command.
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     for name, value in {
         "TRANSFORMERS_VERBOSITY": "error",
         "DIFFUSERS_VERBOSITY": "error",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # `demo` and `predict` share the GPU with PyTorch.
+        # A second run reuses every compiled program.
+        "JAX_COMPILATION_CACHE_DIR": os.path.join(cache, "dreamtraj", "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }.items():
         os.environ.setdefault(name, value)
     try:
@@ -59,6 +65,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except Terminated as stop:
+        print(stop, file=sys.stderr)
+        return 128 + signal.SIGTERM
     except KeyboardInterrupt:
         print("interrupted; the same command carries on", file=sys.stderr)
         return 130

@@ -18,12 +18,17 @@ def _whole(environment: Mapping[str, str], name: str, default: int = 0) -> int:
     return int(environment.get(name, default))
 
 
-def _from_environment(environment: Mapping[str, str]) -> str:
-    """Ranks within a job, and jobs within a Slurm array, multiply."""
+def rank_in_job(environment: Mapping[str, str]) -> tuple[int, int]:
+    """This process's rank, and the number of ranks, under srun or torchrun."""
     # A batch script is one process, whatever SLURM_NTASKS says; only srun, which sets the step's count, starts more.
     known = _RANKS[:-1] if environment.get("ENVIRONMENT") == "BATCH" else _RANKS
     names = next((pair for pair in known if all(name in environment for name in pair)), None)
-    rank, ranks = (_whole(environment, name) for name in names) if names else (0, 1)
+    return (_whole(environment, names[0]), _whole(environment, names[1])) if names else (0, 1)
+
+
+def _from_environment(environment: Mapping[str, str]) -> str:
+    """Ranks within a job, and jobs within a Slurm array, multiply."""
+    rank, ranks = rank_in_job(environment)
     task, first = (_whole(environment, f"SLURM_ARRAY_TASK_{part}") for part in ("ID", "MIN"))
     tasks = _whole(environment, "SLURM_ARRAY_TASK_COUNT", 1)
     if _whole(environment, "SLURM_ARRAY_TASK_MAX", first + tasks - 1) != first + tasks - 1:
@@ -31,13 +36,16 @@ def _from_environment(environment: Mapping[str, str]) -> str:
     return f"{(task - first) * ranks + rank}/{tasks * ranks}"
 
 
-def find_shard(flag: str | None, environment: Mapping[str, str]) -> tuple[int, int]:
-    """Part I of N, from the flag or else from torchrun or Slurm."""
-    text = _from_environment(environment) if flag is None else flag
+def part_of(text: str, flag: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match or int(match[1]) >= int(match[2]):
-        raise InputError(f"the shard {text} must be I/N with 0 <= I < N; see --shard")
+        raise InputError(f"the {flag} {text} must be I/N with 0 <= I < N; see --{flag}")
     return int(match[1]), int(match[2])
+
+
+def find_shard(flag: str | None, environment: Mapping[str, str]) -> tuple[int, int]:
+    """Part I of N, from the flag or else from torchrun or Slurm."""
+    return part_of(_from_environment(environment) if flag is None else flag, "shard")
 
 
 def wait_for_other_ranks(environment: Mapping[str, str]) -> None:

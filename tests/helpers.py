@@ -1,6 +1,8 @@
 import contextlib
 import io
 import json
+import signal
+import socket
 import subprocess
 import sys
 import time
@@ -35,13 +37,33 @@ def refusal(*argv):
     return err.partition("error: ")[2]
 
 
-def kill_when(ready, *argv):
-    """Starts a command and ends it with SIGKILL as soon as `ready()`."""
+def crossval(records, out, *flags):
+    return ["crossval", f"--records={records}", f"--out={out}", *QUICK, *flags]
+
+
+def poses(run):
+    return np.load(run / "predictions.npz")["poses"]
+
+
+def wait_until(ready, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not ready():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.005)
+
+
+def kill_when(ready, *argv, number=signal.SIGKILL):
+    """Starts a command, signals it as soon as `ready()`, and gives its status."""
     with subprocess.Popen([*COMMAND, *argv], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while not ready():
-            assert process.poll() is None, "the command ended before it could be killed"
-            time.sleep(0.005)
-        process.kill()
+        wait_until(lambda: process.poll() is not None or ready())
+        assert process.poll() is None, "the command ended before it could be killed"
+        process.send_signal(number)
+    return process.returncode
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def read_rows(clips):

@@ -1,29 +1,19 @@
 import dataclasses
-import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
-from helpers import COMMAND, QUICK, contents, kill_when, random_poses, read_json, read_rows, refusal, succeed
+from helpers import QUICK, contents, crossval, poses, random_poses, read_json, read_rows, refusal, succeed
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy_metrics import scipy_errors
 
 from dreamtraj_configs import get_config
+from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import exclusive
-from dreamtraj_jax.data.records import load_records
 from dreamtraj_jax.evaluation.crossval import cross_validate
 
 CONFIG = get_config("pocket", dict(flag.removeprefix("--config.").split("=") for flag in QUICK))
-
-
-def crossval(records, out, *flags):
-    return ["crossval", f"--records={records}", f"--out={out}", *QUICK, *flags]
-
-
-def poses(run):
-    return np.load(run / "predictions.npz")["poses"]
 
 
 @pytest.mark.filterwarnings("ignore:An input array is constant")
@@ -70,14 +60,6 @@ def test_instruction_only_never_sees_the_image(records, run, tmp_path):
     assert metrics["ade_cm"] != read_json(run / "metrics.json")["ade_cm"]
 
 
-def test_a_killed_run_resumes_to_the_same_result(records, run, tmp_path):
-    argv = crossval(records, tmp_path, "--config.machine.checkpoint_every_s=0")
-    kill_when((tmp_path / "checkpoints" / "50").exists, *argv)
-    succeed(*argv)
-    assert read_json(tmp_path / "metrics.json")["resumed_at_step"] in (50, 100)
-    assert_array_equal(poses(tmp_path), poses(run))
-
-
 def test_running_again_changes_nothing_and_other_settings_are_refused(records, run, tmp_path):
     before = contents(run)
     succeed(*crossval(records, run))
@@ -91,21 +73,8 @@ def test_running_again_changes_nothing_and_other_settings_are_refused(records, r
     assert contents(run) == before
 
 
-def test_three_devices_which_do_not_divide_the_batch_give_the_same_result(records, tmp_path):
-    # Devices sum in different orders, and training amplifies that rounding, so only a short run can agree closely.
-    one, three = (crossval(records, tmp_path / name, "--config.train.steps=10") for name in ("one", "three"))
-    succeed(*one)
-    subprocess.run([*COMMAND, *three], env=os.environ | {"JAX_NUM_CPU_DEVICES": "3"}, check=True)
-    assert_allclose(poses(tmp_path / "three"), poses(tmp_path / "one"), atol=2e-3)
-
-
 def test_fewer_groups_than_folds(records, tmp_path):
     assert "50 folds need at least 50 groups" in refusal(
         *crossval(records, tmp_path / "run", "--config.crossval.folds=50")
     )
     assert not (tmp_path / "run").exists()
-
-
-def test_divergence_stops_the_run_with_no_metrics(records, tmp_path):
-    assert "lower train.rate" in refusal(*crossval(records, tmp_path, "--config.train.rate=1e9"))
-    assert not (tmp_path / "metrics.json").exists()

@@ -7,7 +7,7 @@ import pytest
 from helpers import read_json, succeed
 
 from dreamtraj_configs import get_config
-from dreamtraj_jax.data.records import load_records
+from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.evaluation.crossval import cross_validate
 
 

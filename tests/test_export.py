@@ -10,8 +10,8 @@ from helpers import COMMAND, contents, kill_when, random_poses, read_rows, refus
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.data.errors import InputError
-from dreamtraj_jax.data.records import load_records
 from dreamtraj_launch.shards import find_shard
 from feature_export.pretrained import POCKET_FOLDER
 from feature_export.wan.backbone import WanBackbone

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from dreamtraj_jax.data.records import load_records
+from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.evaluation.baselines import static
 from dreamtraj_jax.evaluation.metrics import clip_errors
 from dreamtraj_jax.geometry.tokens import anchor_pose, decode

@@ -17,7 +17,7 @@ from PIL import Image
 from dreamtraj_configs import get_config
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.tabletop.episodes import Stream, episodes
-from feature_export.backbone import Query, load_backbone
+from feature_export.backbone import Query, default_device, load_backbone
 from feature_export.pretrained import POCKET_FOLDER, weights_digest
 from feature_export.readout import object_patches
 from feature_export.wan.backbone import WanBackbone
@@ -173,15 +173,22 @@ def test_features_depend_on_neither_order_nor_batch(queries):
 
 def test_offloading_holds_one_model_at_a_time_and_changes_nothing(queries, monkeypatch):
     config = get_config("pocket", {"machine.offload": True, "export.read_step": 16})
-    pipeline, moves, calls = load_pipeline(config.export), [], collections.Counter()
-    for name in ("text_encoder", "vae", "transformer", "transformer_2"):
-        monkeypatch.setattr(getattr(pipeline, name), "to", lambda to, name=name: moves.append((name, to != "cpu")))
+    pipeline, seen, calls = load_pipeline(config.export), [], collections.Counter()
+    models = {name: getattr(pipeline, name) for name in ("text_encoder", "vae", "transformer", "transformer_2")}
+    home = {name: next(model.parameters()).data_ptr() for name, model in models.items()}
+
+    def away():
+        return [name for name, model in models.items() if next(model.parameters()).data_ptr() != home[name]]
+
+    for model in (pipeline.text_encoder, pipeline.vae.encoder, pipeline.transformer, pipeline.transformer_2):
+        model.register_forward_pre_hook(lambda *_: seen.append(away()))
     pipeline.text_encoder.register_forward_hook(lambda *_: calls.update(["text"]))
-    backbone = WanBackbone(pipeline, config.export, config.machine, torch.device("cpu"))
-    result = backbone.read([*queries, queries[0]])
-    assert moves == [
-        (name, on) for name in ("text_encoder", "vae", "transformer", "transformer_2") for on in (True, False)
-    ]
+    backbone, move = WanBackbone(pipeline, config.export, config.machine, default_device()), torch.Tensor.to
+    with monkeypatch.context() as patch:  # Even on a CPU, a move must make a copy that can be told from the original.
+        patch.setattr(torch.Tensor, "to", lambda *arguments, **options: move(*arguments, **options).clone())
+        result = backbone.read([*queries, queries[0]])
+    assert [names for names, _ in itertools.groupby(seen)] == [[name] for name in models]
+    assert not away()
     backbone.read(queries[:1])
     assert calls["text"] == 4  # Three instructions and the negative prompt.
     assert_array_equal(

@@ -1,4 +1,4 @@
-"""The error that users can mend."""
+"""The ways in which a command stops with a message and no traceback."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from collections.abc import Iterator, Sequence
 
 class InputError(ValueError):
     """Bad input. The message names the file, the field and the cause; commands print it with no traceback."""
+
+
+class Terminated(Exception):
+    """SIGTERM has ended a run, whose work is saved."""
 
 
 @contextlib.contextmanager

@@ -1,16 +1,18 @@
-"""Writing outputs so that an interrupted or refused command leaves earlier ones whole."""
+"""Writing outputs so that an interrupted or refused command leaves earlier ones whole, on a disk or in a bucket."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import filelock
+from etils import epath
 
 from dreamtraj_jax.data.errors import InputError, reading
 
@@ -18,9 +20,43 @@ FORMAT_VERSION = 1
 STAMP = "dreamtraj.json"
 
 
+def is_remote(path: Path | str) -> bool:
+    return "://" in os.fspath(path)
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """A local path, or for gs://… an `epath.Path`, which has the methods that this project uses."""
+    return cast(Path, epath.Path(name)) if is_remote(os.fspath(name)) else Path(name).expanduser()
+
+
+@contextlib.contextmanager
+def on_disk(path: Path) -> Iterator[Path]:
+    """The file, or a temporary copy of one in a bucket, for libraries that open only local paths."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (copy := Path(scratch, path.name)).write_bytes(path.read_bytes())
+        yield copy
+
+
+def file_size(path: Path) -> int:
+    return epath.Path(path).stat().length
+
+
+def lock(path: Path, timeout: float = -1) -> contextlib.AbstractContextManager[Any]:
+    """A lock that ends with the process, however it dies. Buckets have none."""
+    return contextlib.nullcontext() if is_remote(path) else filelock.FileLock(path, timeout=timeout)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a temporary path with the same suffix, which becomes `path` if the block ends well."""
+    """Gives a temporary local path with the same suffix, which becomes `path` if the block ends well."""
+    if is_remote(path):  # An object appears whole or not at all.
+        with tempfile.TemporaryDirectory() as scratch:
+            yield (partial := Path(scratch, path.name))
+            path.write_bytes(partial.read_bytes())
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
     try:
@@ -32,9 +68,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -87,11 +127,16 @@ def claim(
     stamp and never compared. Returns the stamp.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / ".stamp.lock"):
+    with lock(folder / ".stamp.lock"):
         if not (folder / STAMP).exists():
             if taken := [name for name in outputs if (folder / name).exists()]:
                 raise InputError(f"{folder} already holds {taken[0]}, which would be lost; choose another --out")
             write_json(folder / STAMP, {"kind": kind, "settings": settings, **notes})
+    return check_stamp(folder, kind, settings)
+
+
+def check_stamp(folder: Path, kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A folder's stamp, which must have these settings."""
     stamp = read_stamp(folder, kind)
     if changed := differences(stamp["settings"], settings):
         raise InputError(f"{folder} was begun otherwise: {'; '.join(changed)}. Choose another --out, or delete it")
@@ -100,13 +145,10 @@ def claim(
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Keeps a second command out of a folder. The lock ends with the process, however it dies."""
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"another command is writing to {folder}") from None
-    try:
+    """Keeps a second command out of a local folder."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(lock(folder / ".lock", timeout=0))
+        except filelock.Timeout:
+            raise InputError(f"another command is writing to {folder}") from None
         yield
-    finally:
-        lock.release()

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from dreamtraj_jax.data.errors import InputError, reading
+from dreamtraj_jax.data.files import on_disk
 from dreamtraj_jax.data.poses import load_array
 
 MAX_PIXELS = 120_000_000
@@ -21,7 +22,7 @@ def _open(path: Path) -> Image.Image:
     """The image upright, as a viewer shows it."""
     with reading(path, "an image"), warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        with Image.open(path) as image:
+        with on_disk(path) as local, Image.open(local) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(f"{path} is {image.width}x{image.height}; the limit is {MAX_PIXELS:,} pixels")
             return ImageOps.exif_transpose(image)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dreamtraj_jax.data.errors import InputError, about, reading
+from dreamtraj_jax.data.files import on_disk
 
 Row = dict[str, Any]
 
@@ -86,8 +87,8 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Row]]:
 
 def read_rows(path: Path) -> list[tuple[int, Row]]:
     """Each row with its line number. Names are in lower case, and empty values are left out."""
-    with reading(path, "UTF-8 text"):
-        text = path.read_text(encoding="utf-8-sig")
+    with reading(path, "UTF-8 text"), on_disk(path) as local:
+        text = local.read_text(encoding="utf-8-sig")
     with about(path):
         is_json = path.suffix.lower() in (".jsonl", ".json", ".ndjson")
         return list(_json_rows(text) if is_json else _csv_rows(text))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from dreamtraj_jax.data.errors import InputError, about, reading
+from dreamtraj_jax.data.files import on_disk
 
 TOKENS = 13
 _ROUNDING = 2e-3  # How far RᵀR may be from the identity: enough for entries rounded to three decimals.
@@ -69,7 +70,7 @@ def resample(poses: np.ndarray, count: int = TOKENS) -> np.ndarray:
 
 def load_array(path: Path) -> np.ndarray:
     """A .npy file; never a pickle."""
-    with reading(path, "a .npy array"), path.open("rb") as file:
+    with reading(path, "a .npy array"), on_disk(path) as local, local.open("rb") as file:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 

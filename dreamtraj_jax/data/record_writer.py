@@ -16,14 +16,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 
 from dreamtraj_jax.data import records
 from dreamtraj_jax.data.clips import Clip
 from dreamtraj_jax.data.errors import InputError, some
-from dreamtraj_jax.data.files import FORMAT_VERSION, claim, read_json, replacing, write_json
+from dreamtraj_jax.data.files import (
+    FORMAT_VERSION,
+    as_path,
+    claim,
+    file_size,
+    lock,
+    on_disk,
+    read_json,
+    replacing,
+    write_bytes,
+    write_json,
+)
 
 _PLAN = "clips.json"
 _CLIPS_PER_FILE = 16  # The most work that a killed process loses.
@@ -34,9 +44,9 @@ def _digest(clip: Clip) -> str:
     """Changes with a clip's fields and the content of its files, not with where they lie."""
     digest = hashlib.sha256()
     for name, value in vars(clip).items():
-        if isinstance(value, Path):
+        if isinstance(value, os.PathLike):
             # A file that cannot be read fails its own clip later, and must not stop the others here.
-            with contextlib.suppress(OSError), value.open("rb") as file:
+            with contextlib.suppress(OSError), on_disk(as_path(value)) as local, local.open("rb") as file:
                 value = hashlib.file_digest(file, "sha256").hexdigest()
         elif isinstance(value, np.ndarray):
             value = np.rint(value * 1e6).astype(int).tolist()  # Machines differ in the last bits of a resampled pose.
@@ -57,7 +67,7 @@ class RecordWriter:
         """Begins or resumes an export. `settings` decide the readouts; `config` is the default for later commands."""
         self._folder, self._clips = folder, {clip.id: clip for clip in clips}
         self._origin = records.origin(settings)
-        self._lock = filelock.FileLock(folder / ".lock")
+        self._lock = lock(folder / ".lock")
         digests = {name: _digest(clip) for name, clip in sorted(self._clips.items())}
         claim(folder, records.KIND, settings, [records.INFO, "features.json", _PLAN, records.FAILURES], config=config)
         with self._lock:
@@ -134,7 +144,7 @@ class RecordWriter:
             if not (self._folder / records.INFO).exists():
                 for abandoned in self._folder.glob(".partial-*.array_record*"):  # Only the lock's holder writes these.
                     abandoned.unlink()
-                self._write_metadata(lengths, sum(path.stat().st_size for path in paths))
+                self._write_metadata(lengths, sum(map(file_size, paths)))
         return True
 
     def _write_metadata(self, lengths: list[int], size: int) -> None:
@@ -150,7 +160,7 @@ class RecordWriter:
             data_dir=directory, dataset_name="dreamtraj", split="train", filetype_suffix="array_record"
         )
         info.set_splits(tfds.core.SplitDict([tfds.core.SplitInfo("train", lengths, size, template)]))
-        with tempfile.TemporaryDirectory(dir=directory, prefix=".partial-") as scratch:
+        with tempfile.TemporaryDirectory() as scratch:
             info.write_to_directory(scratch)
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == records.INFO):
-                file.replace(self._folder / file.name)
+                write_bytes(self._folder / file.name, file.read_bytes())

@@ -88,7 +88,7 @@ def loss_curves(losses: np.ndarray, names: tuple[str, ...]) -> bytes:
     axes = figure.subplots()
     bins = np.array_split(np.arange(len(losses)), min(len(losses), 100))
     means = np.stack([losses[steps].mean(0) for steps in bins], 1)
-    for name, curves, colour in zip(names, means, ("C0", "C1"), strict=True):
+    for name, curves, colour in zip(names, means, ("C0", "C1"), strict=False):
         axes.plot([steps[-1] + 1 for steps in bins], curves, color=colour, linewidth=1)[0].set_label(name)
     axes.set(xlabel="step", ylabel="training loss", yscale="log")
     axes.legend()

@@ -22,26 +22,30 @@ class Row(NamedTuple):
     depth_corr_undefined: int
 
 
+def cells(scores: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (
+            "undefined" if scores[key] is None else f"{scores[key]:.2f}",
+            "{:.2f} to {:.2f}".format(*scores["intervals"][key]) if scores["intervals"][key] else "",
+        )
+        for key in HEADINGS
+    ]
+
+
+def aligned(lines: list[list[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return ["  ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in lines]
+
+
 def table_rows(name: str, metrics: Mapping[str, Any]) -> list[Row]:
     """A row for the predictor called `name`, and one for each baseline."""
     parts = {name: metrics, f"{name}, mask anchor": metrics.get("mask_anchor"), **metrics["baselines"]}
-    rows = []
-    for label, part in parts.items():
-        if part:
-            cells = [
-                (
-                    "undefined" if part[key] is None else f"{part[key]:.2f}",
-                    "{:.2f} to {:.2f}".format(*part["intervals"][key]) if part["intervals"][key] else "",
-                )
-                for key in HEADINGS
-            ]
-            rows.append(Row(label, cells, part["clips"], part["depth_corr_undefined"]))
-    return rows
+    return [
+        Row(label, cells(part), part["clips"], part["depth_corr_undefined"]) for label, part in parts.items() if part
+    ]
 
 
 def table_text(name: str, metrics: Mapping[str, Any]) -> str:
     lines = [["", *HEADINGS.values(), "Clips"]]
     lines += [[row.name, *(median for median, _ in row.cells), str(row.clips)] for row in table_rows(name, metrics)]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    table = ["  ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in lines]
-    return "\n".join([*table, "", "Each figure is the median over clips.", *metrics["notes"]])
+    return "\n".join([*aligned(lines), "", "Each figure is the median over clips.", *metrics["notes"]])

@@ -26,17 +26,17 @@ def pinned(tokens: Array) -> Array:
 def loss_terms(
     velocity: Velocity, target: Array, noise: Array, time: Array, to_raw: Callable[[Array], Array]
 ) -> dict[str, Array]:
-    """Each of `LOSS_TERMS`, unweighted. The last three judge the clean tokens that the velocity points at."""
+    """Each of `LOSS_TERMS` for each clip, (B,). The last three judge the clean tokens that the velocity points at."""
     noise, t = pinned(noise), time[:, None, None]
     noisy = (1 - t) * noise + t * target
     predicted = velocity(noisy, time)
     clean = (noisy + (1 - t) * predicted)[:, 1:]
     rotations = (so3.from_6d(to_raw(tokens)[..., 3:]) for tokens in (clean, target[:, 1:]))
     return {
-        "flow": jnp.square(predicted - (target - noise))[:, 1:].mean(),
-        "endpoint": jnp.square(clean[:, -1] - target[:, -1]).mean(),
-        "chordal": so3.chordal(*rotations).mean(),
-        "smoothness": jnp.square(jnp.diff(clean[..., :3], n=2, axis=1)).mean(),
+        "flow": jnp.square(predicted - (target - noise))[:, 1:].mean((1, 2)),
+        "endpoint": jnp.square(clean[:, -1] - target[:, -1]).mean(1),
+        "chordal": so3.chordal(*rotations).mean(1),
+        "smoothness": jnp.square(jnp.diff(clean[..., :3], n=2, axis=1)).mean((1, 2)),
     }
 
 

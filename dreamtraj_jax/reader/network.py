@@ -14,7 +14,7 @@ from jax import Array
 from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.geometry.tokens import AT_REST
 from dreamtraj_jax.reader import flow
-from dreamtraj_jax.reader.model import Reader
+from dreamtraj_jax.reader.model import Reader, Rng
 
 Parameters = dict[str, Any]  # By dotted name, such as blocks.0.widen.kernel.
 
@@ -27,15 +27,16 @@ class Network:
     depth: int
     heads: int
 
-    def _module(self, key: Array) -> Reader:
-        return Reader(**dataclasses.asdict(self), rngs=nnx.Rngs(key))
+    def _module(self, rng: Rng) -> Reader:
+        return Reader(**dataclasses.asdict(self), rng=rng)
 
     @functools.cached_property
     def _structure(self) -> tuple[Any, Any]:
-        return nnx.split(nnx.eval_shape(lambda: self._module(jax.random.key(0))))
+        return nnx.split(self._module(None))
 
-    def initialise(self, key: Array) -> Parameters:
-        flat = nnx.to_flat_state(nnx.state(self._module(key)))
+    def initialise(self, rng: Rng) -> Parameters:
+        """Fresh parameters on the host; with no `rng`, zeros of the right shapes."""
+        flat = nnx.to_flat_state(nnx.state(self._module(rng)))
         return {".".join(map(str, path)): variable[...] for path, variable in flat}
 
     def velocity(self, parameters: Parameters, context: Array, text: Array) -> flow.Velocity:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,21 @@ import numpy as np
 import safetensors.numpy
 
 from dreamtraj_jax.data.errors import InputError, reading, some
-from dreamtraj_jax.data.files import read_json, replacing, write_json
+from dreamtraj_jax.data.files import read_json, write_bytes, write_json
 from dreamtraj_jax.reader.network import Network, Parameters
-from dreamtraj_jax.reader.normaliser import Features, Normaliser
+from dreamtraj_jax.reader.normaliser import Features, Normaliser, to_raw
 
 WEIGHTS, DESCRIPTION = "reader.safetensors", "config.json"
 POCKET_READER = Path(__file__).parent / "pocket"
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
+    write_bytes(path, safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in tensors.items()}))
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    with reading(path, "safetensors"):
+        return safetensors.numpy.load(path.read_bytes())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +43,8 @@ class Model:
     def _tokens(self) -> Any:
         def tokens(parameters: Parameters, normaliser: Normaliser, features: Features) -> jax.Array:
             names = np.zeros(len(features.text), np.uint32)
-            return normaliser.to_raw(
-                self.network.sample(parameters, *normaliser.inputs(features), names, **self.config["sample"])
-            )
+            drawn = self.network.sample(parameters, *normaliser.inputs(features), names, **self.config["sample"])
+            return to_raw(drawn, normaliser.token_scale)
 
         return jax.jit(tokens)
 
@@ -45,8 +54,7 @@ class Model:
 
     def save(self, folder: Path) -> None:
         tensors = {**self.parameters, **{f"normaliser.{k}": v for k, v in self.normaliser._asdict().items()}}
-        with replacing(folder / WEIGHTS) as partial:
-            partial.write_bytes(safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in tensors.items()}))
+        write_tensors(folder / WEIGHTS, tensors)
         described = {name: getattr(self, name) for name in ("config", "weights_digest", "duration_s")}
         write_json(folder / DESCRIPTION, {"network": dataclasses.asdict(self.network), **described})
 
@@ -56,11 +64,10 @@ def load_model(folder: Path) -> Model:
     if not (folder / DESCRIPTION).is_file():
         raise InputError(f"{folder} is no finished model: it has no {DESCRIPTION}. `dreamtraj train` makes one")
     described = read_json(folder / DESCRIPTION)
-    with reading(folder / WEIGHTS, "safetensors"):
-        tensors = safetensors.numpy.load((folder / WEIGHTS).read_bytes())
+    tensors = read_tensors(folder / WEIGHTS)
     with reading(folder / DESCRIPTION, "a model's description"):
         network = Network(**described.pop("network"))
-        shapes = {name: leaf.shape for name, leaf in jax.eval_shape(network.initialise, jax.random.key(0)).items()}
+        shapes = {name: leaf.shape for name, leaf in network.initialise(None).items()}
         scaling = [f"normaliser.{name}" for name in Normaliser._fields]
         for fault, names in {
             "lacks": [name for name in (*shapes, *scaling) if name not in tensors],

@@ -42,10 +42,14 @@ class WanBackbone:
 
     @contextlib.contextmanager
     def _on_device(self, module: nn.Module) -> Iterator[None]:
-        module.to(self._device)
+        """The weights never change, so offloading only drops the device's copy."""
+        parked = [(tensor, tensor.data) for tensor in (*module.parameters(), *module.buffers())]
+        for tensor, data in parked:
+            tensor.data = data.to(self._device)
         yield
         if self._machine.offload:
-            module.to("cpu")
+            for tensor, data in parked:
+                tensor.data = data
 
     def _encode_prompts(self, prompts: Sequence[str]) -> None:
         """Encodes those not seen before. Only the words' rows are kept: the padding is zeros."""

@@ -1,0 +1,112 @@
+"""A finished export, opened for learning: the labels in memory, and the readouts too if they fit."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from dreamtraj_jax.data import records
+from dreamtraj_jax.data.errors import InputError, reading
+from dreamtraj_jax.data.files import STAMP, read_stamp
+
+READOUTS = ("motion", "hidden", "text")
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """Where each clip's record lies."""
+
+    files: list[Path]
+    file_of: np.ndarray  # For each row, an index into `files`.
+    row_of: dict[str, int]  # By id.
+    digests: np.ndarray  # Of each row's readouts.
+
+    def read(self, path: Path) -> dict[int, records.Record]:
+        """The labelled records of one file, by row."""
+        return {self.row_of[record["id"]]: record for record in records.read_file(path) if record["id"] in self.row_of}
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """The labelled records of a dataset, in the order of their ids."""
+
+    columns: dict[str, np.ndarray]  # A row for each clip. The `READOUTS` are here only if they fit in memory.
+    settings: dict[str, Any]  # What decided the readouts: `export` and `weights_digest`.
+    unlabelled: int = 0
+    failed: int = 0
+    stored: Stored | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns["id"])
+
+    def __getitem__(self, name: str) -> Any:
+        return self.columns[name]
+
+    @property
+    def in_memory(self) -> bool:
+        return "hidden" in self.columns
+
+    def record(self, row: int) -> records.Record:
+        """One whole record, which has a thumbnail if it comes from a file."""
+        on_file = self.stored.read(self.stored.files[self.stored.file_of[row]])[row] if self.stored else {}
+        return on_file | {name: column[row] for name, column in self.columns.items()}
+
+    def digest(self) -> str:
+        """Changes with anything that training or scoring uses."""
+        if self.in_memory or not self.stored:
+            readouts = np.array(list(map(_digest, *(self[name] for name in READOUTS))))
+        else:
+            readouts = self.stored.digests
+        return _digest(
+            readouts, *(self[name] for name in ("id", "group", "poses", "intrinsics", "size", "symmetry_axis"))
+        )
+
+
+def load_records(folder: Path, memory_gb: float = math.inf) -> Records:
+    """Reads and checks every record of a finished export. Readouts larger than `memory_gb` stay in their files."""
+    stamp = read_stamp(folder, records.KIND)
+    if not (folder / records.INFO).is_file():
+        raise InputError(f"{folder} is an unfinished export; run the export again, with every shard, to complete it")
+    with reading(folder / records.INFO, "TFDS metadata"):
+        split = tfds.builder_from_directory(folder).info.splits["train"]
+    lengths, expected = split.shard_lengths, records.origin(stamp["settings"])
+    files = [folder / records.file_name(index, len(lengths)) for index in range(len(lengths))]
+    in_memory = split.num_bytes <= memory_gb * 1e9
+    rows: dict[str, records.Record] = {}
+    for index, (path, length) in enumerate(zip(files, lengths, strict=True)):
+        before = len(rows)
+        for row in records.read_file(path):
+            if row.pop("origin") != expected:
+                raise InputError(f"{path}: clip {row['id']!r} was exported with other settings than those in {STAMP}")
+            if rows.setdefault(row["id"], row) is not row:
+                raise InputError(f"{path}: clip {row['id']!r} has more than one record")
+            row |= {
+                "file": index,
+                "digest": _digest(*(row[name] for name in READOUTS)),
+                "frame": _digest(row.pop("thumbnail")),
+            }
+            for name in () if in_memory else READOUTS:
+                del row[name]
+        if len(rows) - before != length:
+            raise InputError(f"{path} holds {len(rows) - before} records, but {records.INFO} says {length}")
+    labelled = sorted((row for row in rows.values() if not np.isnan(row["poses"]).all()), key=lambda row: row["id"])
+    if not labelled:
+        raise InputError(f"{folder}: none of its {len(rows)} clips has poses to learn from")
+    columns = {name: np.array([row.pop(name) for row in labelled]) for name in list(labelled[0])}
+    row_of = {name: row for row, name in enumerate(columns["id"].tolist())}
+    stored = Stored(files, columns.pop("file"), row_of, columns.pop("digest"))
+    settings = stamp["settings"] | {"export": stamp["config"]["export"]}  # With the weights' locations.
+    return Records(columns, settings, len(rows) - len(labelled), len(records.read_failures(folder)), stored)

@@ -1,0 +1,57 @@
+"""The folder of one run of `crossval` or `train`, and its record of how it was made."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from dreamtraj_jax.data.dataset import Records
+from dreamtraj_jax.data.files import check_stamp, claim, exclusive, read_json, write_json
+from dreamtraj_jax.data.weights import LOCATIONS
+from dreamtraj_jax.learning.processes import on_first, together
+from dreamtraj_jax.reader.objective import training_dtype
+
+CHECKPOINTS, CURVES, RUN_FILE = "checkpoints", "tensorboard", "run.json"
+_LEARNING = ("features", "reader", "loss", "train", "sample", "crossval")
+_PACKAGES = ("dreamtraj-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "scipy")
+
+
+def full_config(config: ConfigDict, records: Records) -> dict[str, Any]:
+    """Whatever a config says of the export, the records fix it."""
+    return dict(config.to_dict(), export=records.settings["export"])
+
+
+@contextlib.contextmanager
+def run_folder(out: Path, kind: str, records: Records, config: ConfigDict, outputs: Sequence[str]) -> Iterator[None]:
+    """Holds a folder for one run. A folder that was begun with another config or other records is refused."""
+    readout = {key: value for key, value in records.settings["export"].items() if key not in LOCATIONS}
+    settings = {
+        "records": {**records.settings, "export": readout, "clips": len(records), "digest": records.digest()},
+        **{section: config[section].to_dict() for section in _LEARNING},
+    }
+    machine = {
+        "versions": {"python": platform.python_version(), **{p: importlib.metadata.version(p) for p in _PACKAGES}},
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "processes": jax.process_count(),
+        "dtype": training_dtype(config),
+    }
+    with contextlib.ExitStack() as stack:
+
+        def begin() -> None:
+            claim(out, kind, settings, [CHECKPOINTS, CURVES, RUN_FILE, *outputs])
+            stack.enter_context(exclusive(out))
+            machines = read_json(out / RUN_FILE)["machines"] if (out / RUN_FILE).exists() else []
+            if machine not in machines:
+                write_json(out / RUN_FILE, {"config": full_config(config, records), "machines": [*machines, machine]})
+
+        on_first(begin)
+        together(lambda: check_stamp(out, kind, settings))  # Every process has the same records and config.
+        yield
