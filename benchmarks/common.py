@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from dreamtraj_configs import get_config
 from dreamtraj_jax.data.clips import Clip, load_clips
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Both sides share the GPU.
 
 
 @contextlib.contextmanager
@@ -51,3 +53,14 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     function(*arguments)
     return time.perf_counter() - start
+
+
+def command_seconds(*argv: str) -> float:
+    """The wall time of a `dreamtraj` command that finds nothing compiled."""
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+        subprocess.run(
+            [sys.executable, "-m", "dreamtraj_launch", *argv], env=environment, check=True, stdout=subprocess.DEVNULL
+        )
+        return time.perf_counter() - start

@@ -23,7 +23,7 @@ Flag = Callable[[flags.FlagValues], object]
 
 def flag(define: Callable[..., object], name: str, default: object, text: str, **options: object) -> Flag:
     """Puts off an absl definition until there is a command to attach it to."""
-    return lambda values: define(name, default, text, flag_values=values, **options)
+    return lambda values: define(name, default, help=text, flag_values=values, **options)
 
 
 def required(name: str, text: str) -> Flag:

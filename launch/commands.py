@@ -87,10 +87,11 @@ def _cross_validate(records: Records, config: ConfigDict, out: Path) -> None:
 
 
 def _show(name: str, metrics: dict[str, object], out: Path) -> None:
+    from dreamtraj_jax.data.files import absolute
     from dreamtraj_jax.evaluation.report import REPORT_FILE
     from dreamtraj_jax.evaluation.table import table_text
 
-    print(f"\n{table_text(name, metrics)}\n\nReport: {(out / REPORT_FILE).resolve()}")
+    print(f"\n{table_text(name, metrics)}\n\nReport: {absolute(out / REPORT_FILE)}")
 
 
 @command(

@@ -16,8 +16,8 @@ from test_resume import ALWAYS, curve
 from dreamtraj_jax.learning.layout import mesh_shape
 from dreamtraj_launch.cluster import _under_slurm
 
-# Ten members and 31 clips: neither divides by 3 or 4.
-GENTLE = ("--config.train.rate=1e-3", "--config.train.batch=31")
+# Ten members and 71 clips: neither divides by 3 or 4, nor the clips by 2.
+GENTLE = ("--config.train.rate=1e-3", "--config.train.batch=71")
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def assert_same_run(run, reference, devices, processes):
 
 
 def test_the_mesh_uses_every_device_and_splits_both_ways():
-    assert [mesh_shape(10, 31, devices) for devices in (1, 3, 8)] == [(1, 1), (3, 1), (4, 2)]
+    assert [mesh_shape(10, 71, devices) for devices in (1, 3, 8)] == [(1, 1), (3, 1), (4, 2)]
     assert (mesh_shape(1, 128, 7), mesh_shape(10, 128, 5), mesh_shape(5, 128, 40)) == ((1, 7), (5, 1), (5, 8))
 
 

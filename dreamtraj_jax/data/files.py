@@ -40,6 +40,10 @@ def on_disk(path: Path) -> Iterator[Path]:
         yield copy
 
 
+def absolute(path: Path) -> Path:
+    return path if is_remote(path) else path.resolve()
+
+
 def file_size(path: Path) -> int:
     return epath.Path(path).stat().length
 

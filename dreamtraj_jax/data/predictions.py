@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dreamtraj_jax.data.errors import InputError, about, reading, some
-from dreamtraj_jax.data.files import FORMAT_VERSION, check_version, replacing
+from dreamtraj_jax.data.files import FORMAT_VERSION, check_version, on_disk, replacing
 from dreamtraj_jax.data.poses import TOKENS, PoseError, checked, in_front
 
 
@@ -19,7 +19,11 @@ def save_predictions(path: Path, ids: Sequence[str], poses: np.ndarray) -> None:
 
 
 def _read(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    with reading(path, "a .npz archive"), np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as archive:
+    with (
+        reading(path, "a .npz archive"),
+        on_disk(path) as local,
+        np.lib.npyio.NpzFile(local.open("rb"), True) as archive,
+    ):
         if missing := [name for name in ("ids", "poses") if name not in archive]:
             raise InputError(f"{path} lacks {some(missing)}")
         check_version(archive.get("format_version", FORMAT_VERSION), path)

@@ -10,6 +10,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from dreamtraj_jax.data.errors import reading
+from dreamtraj_jax.data.files import absolute
 
 
 class Checkpoints:
@@ -20,7 +21,7 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
         )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._manager = ocp.CheckpointManager(absolute(folder), options=options)
         self.step = self._manager.latest_step() or 0
 
     def close(self) -> None:
