@@ -1,4 +1,4 @@
-"""The paper's five-fold run on a GPU, beside the PyTorch baseline's, on random records. About 10 minutes on an H100.
+"""The paper's five-fold run on a GPU, beside the PyTorch baseline's, on random records. About 9 minutes on an H100.
 
 Each side's time runs from arrays in memory to out-of-fold predictions, in a new process. Ours includes the PCA,
 checkpoints and compiling from nothing; the baseline finds its compiled kernels cached.
@@ -16,7 +16,6 @@ from pathlib import Path
 import baseline
 import jax
 import numpy as np
-import reader_speed
 from common import command_seconds, seconds, work_folder
 from synthetic import PAPER_CLIPS, PAPER_HIDDEN, synthetic_records
 
@@ -47,11 +46,10 @@ def main() -> None:
         whole = command_seconds("crossval", f"--records={wide}", f"--out={work / 'run'}")
         print(f"The whole command, on A14B's 4 GB of records and with instruction_only: {whole:.1f} s", flush=True)
         theirs = baseline.timings()
-        ratios = reader_speed.ratios(theirs)
         baseline.write_arrays(work / "arrays.npz", load_records(narrow), FOLD)
         said = baseline.torch_reader("cv", work / "arrays.npz", work / "tokens.npz", *baseline.fastest_mode(theirs))
         print(f"PyTorch, five folds: {said['cv_seconds']} s")
-    print(json.dumps({name: round(x, 2) for name, x in {"five_folds": said["cv_seconds"] / ours, **ratios}.items()}))
+    print(json.dumps({"five_folds": round(said["cv_seconds"] / ours, 2)}))
 
 
 if __name__ == "__main__":

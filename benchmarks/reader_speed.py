@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import statistics
 import tempfile
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import baseline
 import jax
 import numpy as np
 from common import seconds
@@ -26,7 +28,7 @@ FOLDS = 5
 
 def step_ms(clips: int) -> float:
     """The median time from one turn of the loop to the next, data and bookkeeping included."""
-    config = get_config("paper", {"train.steps": 10 if jax.default_backend() == "cpu" else 500})
+    config = get_config("paper", {"train.steps": 16 if jax.default_backend() == "cpu" else 500})
     starts, take_steps = list[tuple[float, int]](), Trainer.run
 
     def noting(trainer: Trainer, *arguments: Any) -> Any:
@@ -60,3 +62,7 @@ def ratios(theirs: dict[tuple[str, ...], dict[str, Any]]) -> dict[str, float]:
         print(f"DreamTraj, sampling {clips}:", {recipe: round(ms, 2) for recipe, ms in ours.items()}, flush=True)
         found[f"sample_{clips}"] = min(mode[f"sample_{clips}_ms"] for mode in theirs.values()) / ours["fast"]
     return found
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: round(ratio, 2) for name, ratio in ratios(baseline.timings()).items()}))

@@ -1,9 +1,11 @@
-"""Joining the processes of one training run, on JAX's distributed runtime."""
+"""The devices of one training run: a CPU's cores, or the processes of JAX's distributed runtime."""
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -12,11 +14,22 @@ from dreamtraj_jax.data.errors import InputError
 from .arguments import Arguments, flag
 from .shards import part_of, rank_in_job
 
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
 CLUSTER_FLAGS = (
     flag(flags.DEFINE_bool, "distributed", False, "Join the other hosts of a TPU pod. Slurm's tasks join unasked."),
     flag(flags.DEFINE_string, "coordinator", None, "HOST:PORT of process 0, for processes that you start yourself."),
     flag(flags.DEFINE_string, "process", None, "I/N, from 0: which process this is. Goes with --coordinator."),
 )
+
+
+def share_cores(config: ConfigDict) -> None:
+    """Gives each core its own folds, as a JAX device. Small products gain little from several threads each."""
+    if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        members = config.crossval.folds * (1 + config.crossval.instruction_only)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        os.environ["JAX_NUM_CPU_DEVICES"] = str(math.ceil(members / math.ceil(members / cores)))
 
 
 def _under_slurm(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -44,9 +57,10 @@ def cluster_options(arguments: Arguments, environment: Mapping[str, str]) -> dic
     return {} if arguments.distributed else None
 
 
-def join_cluster(arguments: Arguments, environment: Mapping[str, str]) -> None:
+def join_cluster(arguments: Arguments, environment: Mapping[str, str]) -> bool:
+    """Waits for the run's other processes, and says whether there are any."""
     if (options := cluster_options(arguments, environment)) is None:
-        return
+        return False
     import jax
 
     # That service would swallow SIGTERM for the whole run. The training loop handles it, and elsewhere it should kill.
@@ -57,3 +71,4 @@ def join_cluster(arguments: Arguments, environment: Mapping[str, str]) -> None:
         cause = str(error).partition("\n")[0]
         raise InputError(f"cannot join the other processes: {cause} See --coordinator and --process") from None
     print(f"Process {jax.process_index()} of {jax.process_count()} has {jax.local_device_count()} devices.", flush=True)
+    return True

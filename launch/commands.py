@@ -11,7 +11,7 @@ from absl import flags
 from dreamtraj_jax.data.errors import InputError, about
 
 from .arguments import Arguments, command, config_flag, flag, required
-from .cluster import CLUSTER_FLAGS, join_cluster
+from .cluster import CLUSTER_FLAGS, join_cluster, share_cores
 from .shards import find_shard, wait_for_other_ranks
 
 if TYPE_CHECKING:
@@ -68,13 +68,11 @@ def learning_config(arguments: Arguments) -> ConfigDict:
     return config
 
 
-def _records_and_config(arguments: Arguments) -> tuple[Records, ConfigDict]:
-    config = learning_config(arguments)
-    join_cluster(arguments, os.environ)
+def _records(arguments: Arguments, config: ConfigDict) -> Records:
     from dreamtraj_jax.data.dataset import load_records
     from dreamtraj_jax.learning.processes import together
 
-    return together(lambda: load_records(arguments.path("records"), config.machine.memory_gb)), config
+    return together(lambda: load_records(arguments.path("records"), config.machine.memory_gb))
 
 
 def _cross_validate(records: Records, config: ConfigDict, out: Path) -> None:
@@ -104,6 +102,7 @@ def _show(name: str, metrics: dict[str, object], out: Path) -> None:
 def demo(arguments: Arguments) -> None:
     """Simulate clips, export them and cross-validate a Reader."""
     config, out = arguments.named_config(), arguments.path("out")
+    share_cores(config)
     from dreamtraj_jax.data.dataset import load_records
     from dreamtraj_jax.tabletop.simulate import simulate as simulate_clips
 
@@ -136,13 +135,18 @@ def export(arguments: Arguments) -> None:
 @command(_RECORDS, _OUT, config_flag("the one that made the records"), *CLUSTER_FLAGS)
 def crossval(arguments: Arguments) -> None:
     """Cross-validate a Reader by group, beside three baselines."""
-    _cross_validate(*_records_and_config(arguments), arguments.path("out"))
+    config = learning_config(arguments)
+    if not join_cluster(arguments, os.environ):
+        share_cores(config)
+    _cross_validate(_records(arguments, config), config, arguments.path("out"))
 
 
 @command(_RECORDS, _OUT, config_flag("the one that made the records"), *CLUSTER_FLAGS)
 def train(arguments: Arguments) -> None:
     """Train one Reader on all clips, for predict."""
-    records, config = _records_and_config(arguments)
+    config = learning_config(arguments)
+    join_cluster(arguments, os.environ)
+    records = _records(arguments, config)
     from dreamtraj_jax.reader.train import train as train_reader
 
     model = train_reader(records, config, arguments.path("out"))

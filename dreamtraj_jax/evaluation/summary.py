@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,14 @@ from dreamtraj_jax.evaluation.metrics import clip_errors
 
 RESAMPLES = 1000
 _CELLS = 2**22  # Resamples times clips held at once.
+
+
+@functools.lru_cache(2)
+def _times_drawn(groups: int) -> np.ndarray:
+    """How often each resample holds each group, (groups, RESAMPLES). One draw serves every metric and predictor."""
+    rng = np.random.RandomState(0)
+    draws = (np.bincount(rng.randint(groups, size=groups), minlength=groups) for _ in range(RESAMPLES))
+    return np.stack([times.astype(np.uint8) for times in draws], 1)
 
 
 def median_interval(values: np.ndarray, group_of_clip: np.ndarray) -> list[float] | None:
@@ -24,14 +33,12 @@ def median_interval(values: np.ndarray, group_of_clip: np.ndarray) -> list[float
     ordered, count = values[defined][order], len(names)
     if count < 2:
         return None
-    rng, medians = np.random.RandomState(0), []
-    for rows in np.array_split(np.arange(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * len(owner) // _CELLS)):
-        draws = rng.randint(count, size=(len(rows), count)) + count * np.arange(len(rows))[:, None]
-        times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+    medians = []
+    for times_drawn in np.array_split(_times_drawn(count), min(RESAMPLES, 1 + RESAMPLES * len(owner) // _CELLS), 1):
         # A resample is the sorted values, each repeated; its median lies where the repeats pass half their total.
-        below = times_drawn[:, owner].cumsum(1)
-        half = below[:, -1:] / 2
-        medians.append((ordered[(below >= half).argmax(1)] + ordered[(below > half).argmax(1)]) / 2)
+        twice_below = 2 * times_drawn[owner].cumsum(0, np.int32)
+        total = twice_below[-1] // 2
+        medians.append((ordered[(twice_below < total).sum(0)] + ordered[(twice_below <= total).sum(0)]) / 2)
     return np.percentile(np.concatenate(medians), [2.5, 97.5]).tolist()
 
 

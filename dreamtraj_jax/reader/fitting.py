@@ -94,7 +94,7 @@ class Fitting:
         """A turn of the loop is long enough to hide its overhead, and short enough to answer SIGTERM in seconds."""
         settings, folds = self._config.train, len(self._trains)
         flops = 6 * TOKENS * sum(x.size for x in self._blank.values()) * settings.batch * self._layout.members
-        most = min(50, 3e11 / flops) if jax.default_backend() == "cpu" else 100
+        most = min(50, 1.5e12 / flops) if jax.default_backend() == "cpu" else 100
         if not table.resident:
             most = min(most, _STREAMED_BYTES / (folds * settings.batch * self._objective.row.itemsize))
         batches = table.shapes(folds, settings.batch, steps_at_a_time(most, settings.steps, done))
