@@ -42,13 +42,13 @@ def main() -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             ours = pool.submit(five_folds, narrow).result()
         print(f"DreamTraj, five folds: {ours:.1f} s", flush=True)
-        wide = synthetic_records(work / "wide", PAPER_CLIPS, PAPER_HIDDEN)
-        whole = command_seconds("crossval", f"--records={wide}", f"--out={work / 'run'}")
-        print(f"The whole command, on A14B's 4 GB of records and with instruction_only: {whole:.1f} s", flush=True)
         theirs = baseline.timings()
         baseline.write_arrays(work / "arrays.npz", load_records(narrow), FOLD)
         said = baseline.torch_reader("cv", work / "arrays.npz", work / "tokens.npz", *baseline.fastest_mode(theirs))
-        print(f"PyTorch, five folds: {said['cv_seconds']} s")
+        print(f"PyTorch, five folds: {said['cv_seconds']} s", flush=True)
+        wide = synthetic_records(work / "wide", PAPER_CLIPS, PAPER_HIDDEN)
+        whole = command_seconds("crossval", f"--records={wide}", f"--out={work / 'run'}")
+        print(f"The whole command, on A14B's 4 GB of records and with instruction_only: {whole:.1f} s", flush=True)
     print(json.dumps({"five_folds": round(said["cv_seconds"] / ours, 2)}))
 
 

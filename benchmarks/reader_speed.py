@@ -37,7 +37,7 @@ def step_ms(clips: int) -> float:
 
     with tempfile.TemporaryDirectory() as work, mock.patch.object(Trainer, "run", noting):
         records = load_records(synthetic_records(Path(work, "records"), clips, 128), config.machine.memory_gb)
-        Fitting(records, np.ones((FOLDS, clips), bool), {"reader": True}, config).run(Path(work))
+        Fitting(records, np.ones((FOLDS, clips), bool), {"reader": True}, config).run(Path(work), predict=False)
     times, steps = np.diff(starts[1:], axis=0).T
     return float(1e3 * np.median(times / steps) / FOLDS)
 

@@ -39,7 +39,12 @@ def synthetic_records(folder: Path, count: int, hidden: int) -> Path:
     """Writes a records folder whose clips each have `hidden` pooled channels."""
     config = get_config("paper").to_dict()
     clips = [Clip(f"{index:06d}", "") for index in range(count)]
-    writer = RecordWriter(folder, clips, {"export": config["export"], "weights_digest": "random"}, config)
+    writer = RecordWriter(
+        folder,
+        clips,
+        {"export": config["export"], "grounding": config["grounding"], "weights_digest": "random"},
+        config,
+    )
     for job in writer.jobs(0, 1):
         rng = np.random.default_rng(job.index)
         writer.write(job, [_record(clip.id, hidden, rng) for clip in job.clips], {})

@@ -1,14 +1,16 @@
-"""What depends on the backbone: its weights, its taps and the Reader's size."""
+"""What depends on the backbone: its weights, its taps, the detector and the Reader's size."""
 
 from __future__ import annotations
 
 from typing import Any
 
-_FULL_SIZE_READER = {
+_FOR_A_GPU = {
+    "grounding": {"detector": "IDEA-Research/grounding-dino-tiny"},
     "reader": {"width": 256, "depth": 4, "heads": 4},
     "train": {"steps": 5800, "batch": 128, "rate": 3e-4},
 }
-_SMALL_READER = {
+_FOR_A_CPU = {
+    "grounding": {"detector": "google/owlvit-base-patch32"},
     "reader": {"width": 64, "depth": 2, "heads": 4},
     "train": {"steps": 8000, "batch": 32, "rate": 3e-3},
 }
@@ -29,7 +31,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
     "a14b": {
         "export": _A14B,
         "machine": {"export_batch": 1, "offload": True, "checkpoint_every_s": 60.0},
-        **_FULL_SIZE_READER,
+        **_FOR_A_GPU,
     },
     "ti2v_5b": {
         "export": {
@@ -42,7 +44,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "hidden_blocks": (0, 14, 29),
         },
         "machine": {"export_batch": 1, "offload": True, "checkpoint_every_s": 60.0},
-        **_FULL_SIZE_READER,
+        **_FOR_A_GPU,
     },
     "dinov2": {
         "export": {
@@ -56,7 +58,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "pooling": ("scene", "object"),  # With no track, this is its only way to know which object moves.
         },
         "machine": {"export_batch": 1, "offload": False, "checkpoint_every_s": 4.0},
-        **_SMALL_READER,
+        **_FOR_A_CPU,
     },
     "pocket": {
         "export": {
@@ -72,6 +74,6 @@ BACKBONES: dict[str, dict[str, Any]] = {
             "hidden_blocks": (0, 2, 5),
         },
         "machine": {"export_batch": 1, "offload": False, "checkpoint_every_s": 4.0},
-        **_SMALL_READER,
+        **_FOR_A_CPU,
     },
 }

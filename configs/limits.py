@@ -13,7 +13,7 @@ from dreamtraj_jax.data.errors import InputError
 # Any other number must be above zero.
 _MAY_BE_ZERO = {
     "seed", "read_step", "temperature", "whiten", "endpoint", "chordal", "smoothness", "weight_decay",
-    "checkpoint_every_s",
+    "checkpoint_every_s", "threshold",
 }  # fmt: skip
 
 
@@ -58,6 +58,8 @@ def check(config: ConfigDict) -> None:
             "1 below float32, where a batch's rounding can move a track to another patch",
         ),
         "reader.width": (reader.width % math.lcm(2, reader.heads) == 0, "even, and a multiple of reader.heads"),
+        "grounding.tie": (config.grounding.tie <= 1, "at most 1"),
+        "predict.samples": (config.predict.samples <= 1024, "at most 1024"),
         "train.optimizer": (config.train.optimizer in ("adamw", "muon"), "adamw or muon"),
         "train.dtype": (config.train.dtype in ("auto", "float32", "bfloat16"), "auto, float32 or bfloat16"),
         "crossval.folds": (config.crossval.folds >= 2, "at least 2"),

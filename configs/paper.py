@@ -30,11 +30,19 @@ def get_config(backbone: str = "a14b") -> ConfigDict:
                 "temperature": 0.0,
                 "pooling": ("scene",),
             },
+            "grounding": {"segmenter": "facebook/sam2.1-hiera-tiny", "threshold": 0.0, "tie": 0.85},
             "features": {"components": 128, "whiten": 0.0},
             "loss": {"endpoint": 0.1, "chordal": 0.1, "smoothness": 0.05, "symmetry": True},
             "train": {"optimizer": "adamw", "weight_decay": 0.01, "dtype": "auto", "seed": 0},
             "sample": {"steps": 20, "samples": 1, "seed": 0},
             "crossval": {"folds": 5, "seed": 0, "instruction_only": True},
+            "predict": {
+                "samples": 32,
+                "steps": 20,
+                "seed": 0,
+                "calibrate": True,
+                "depth_model": "Intel/zoedepth-nyu-kitti",
+            },
             "machine": {"memory_gb": 1.0},
         }
     )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -60,3 +60,13 @@ def load_backbone(config: ConfigDict) -> Backbone:
     from feature_export.wan.loading import load_pipeline
 
     return WanBackbone(load_pipeline(config.export), config.export, config.machine, default_device())
+
+
+def load_trained_backbone(config: Mapping[str, Any], digest: str) -> Backbone:
+    """The backbone of a model's stored config, whose weights must be those that made its records."""
+    from feature_export.pretrained import weights_digest
+
+    settings = ConfigDict(config)
+    if weights_digest(settings.export) != digest:
+        raise InputError(f"the weights of {settings.export.weights} are not those that this Reader learnt from")
+    return load_backbone(settings)

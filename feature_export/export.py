@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
+from PIL import Image
 from tqdm import tqdm
 
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import Clip
-from dreamtraj_jax.data.errors import InputError, about, some
-from dreamtraj_jax.data.files import STAMP
+from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound, about, some
+from dreamtraj_jax.data.files import STAMP, safe_name
+from dreamtraj_jax.data.phrases import object_phrase
 from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.data.record_writer import Job, RecordWriter
-from dreamtraj_jax.data.records import Record
+from dreamtraj_jax.data.records import FAILURES, Record
 from dreamtraj_jax.data.weights import LOCATIONS
 from feature_export.backbone import Backbone, Query, load_backbone
+from feature_export.grounding import Grounder
 from feature_export.pretrained import weights_digest
+
+Ground = Callable[[Clip, Image.Image], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +37,14 @@ class Outcome:
     complete: bool  # Whether every shard has finished, so that the dataset opens.
 
 
-def _open(clip: Clip) -> tuple[Query, Record]:
+def _ground(clip: Clip, image: Image.Image, grounder: Grounder, pictures: Path) -> np.ndarray:
+    try:
+        return grounder.from_words(image, clip.object or object_phrase(clip.instruction))
+    except NotFound as error:
+        raise error.with_picture(pictures / f"{safe_name(clip.id)}.png") from None
+
+
+def _open(clip: Clip, ground: Ground | None) -> tuple[Query, Record]:
     """What the backbone sees of a clip, and the rest of its record."""
     assert clip.image is not None
     with about("image"):
@@ -40,17 +53,20 @@ def _open(clip: Clip) -> tuple[Query, Record]:
         images.check_intrinsics(clip.intrinsics, image.size)
     with about("mask"):
         mask = images.load_mask(clip.mask, image.size) if clip.mask else None
+    if mask is None and ground:
+        mask = ground(clip, image)
     anchor = None
     if mask is not None and clip.depth:
         with about("depth"):
-            anchor = np.append(images.mask_centroid(mask), images.depth_under(mask, clip.depth, clip.depth_scale))
+            depth = images.depth_under(mask, images.load_depth(clip.depth, image.size, clip.depth_scale))
+        anchor = np.append(images.mask_centroid(mask), depth)
 
     def filled(value: object, shape: tuple[int, ...], otherwise: float = np.nan) -> np.ndarray:
         return np.full(shape, otherwise if value is None else value, np.float32)
 
     return Query(image, clip.instruction, mask), {
         **{name: getattr(clip, name) for name in ("id", "group", "instruction", "object", "source", "generated")},
-        "has_mask": mask is not None,
+        "has_mask": clip.mask is not None,
         "poses": filled(clip.poses, (TOKENS, 4, 4)),
         "intrinsics": filled(clip.intrinsics, (4,)),
         "size": filled(image.size, (2,)),
@@ -61,11 +77,13 @@ def _open(clip: Clip) -> tuple[Query, Record]:
     }
 
 
-def _open_all(job: Job) -> tuple[list[tuple[Query, Record]], dict[str, str]]:
+def _open_all(job: Job, ground: Ground | None) -> tuple[list[tuple[Query, Record]], dict[str, str]]:
     opened, failures = [], {}
     for clip in job.clips:
         try:
-            opened.append(_open(clip))
+            opened.append(_open(clip, ground))
+        except ModelUnavailable:
+            raise
         except InputError as error:
             failures[clip.id] = str(error)
     return opened, failures
@@ -83,16 +101,16 @@ def _read(backbone: Backbone, opened: list[tuple[Query, Record]], failures: dict
     return records
 
 
-def _run(jobs: Sequence[Job], backbone: Backbone, writer: RecordWriter) -> int:
+def _run(jobs: Sequence[Job], backbone: Backbone, writer: RecordWriter, ground: Ground | None) -> int:
     """Works through the jobs while a thread decodes the next and writes the last. Returns how many records it wrote."""
     last_job = {clip.instruction: job for job in jobs for clip in job.clips}
     exported, total = 0, sum(len(job.clips) for job in jobs)
     with ThreadPoolExecutor(1) as pool, tqdm(total=total, desc="export", unit="clip", mininterval=2) as progress:
-        upcoming, written = pool.submit(_open_all, jobs[0]), None
+        upcoming, written = pool.submit(_open_all, jobs[0], ground), None
         for position, job in enumerate(jobs, 1):
             opened, failures = upcoming.result()
             if position < len(jobs):
-                upcoming = pool.submit(_open_all, jobs[position])
+                upcoming = pool.submit(_open_all, jobs[position], ground)
             records = _read(backbone, opened, failures)
             for clip in job.clips:
                 if last_job[clip.instruction] is job:
@@ -112,12 +130,21 @@ def export(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: int = 0,
     if blind := [clip.id for clip in clips if clip.poses is not None and clip.intrinsics is None]:
         raise InputError(f"clip {some(blind)}: fx, fy, cx, cy missing; poses need them to become tokens")
     readout = {key: value for key, value in config.export.items() if key not in LOCATIONS}
-    settings = {"export": readout, "weights_digest": weights_digest(config.export)}
+    settings = {
+        "export": readout,
+        "grounding": config.grounding.to_dict(),
+        "weights_digest": weights_digest(config.export),
+    }
     # A new folder is claimed only once the settings have proved to work, so that a corrected command can use it.
     backbone = None if (out / STAMP).exists() else load_backbone(config)
+    grounder, ground = Grounder(config.grounding), None
+    if config.grounding.detector and any(clip.mask is None for clip in clips):
+        ground = functools.partial(_ground, grounder=grounder, pictures=out / FAILURES)
+        if backbone:
+            grounder.load()
     writer = RecordWriter(out, clips, settings, config.to_dict())
     jobs = writer.jobs(shard, shards)
-    exported = _run(jobs, backbone or load_backbone(config), writer) if jobs else 0
+    exported = _run(jobs, backbone or load_backbone(config), writer, ground) if jobs else 0
     failures = writer.failures()
     own = {clip.id: failures[clip.id] for job in jobs for clip in job.clips if clip.id in failures}
     return Outcome(exported, own, len(failures) - len(own), writer.finish())

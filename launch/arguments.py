@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 _OVERRIDE = "--config."
-_EXTRAS = {"export": ("torch", "diffusers", "transformers", "accelerate", "ftfy", "peft"), "sim": ("mujoco", "av")}
+_EXTRAS = {
+    "export": ("torch", "diffusers", "transformers", "accelerate", "ftfy", "peft"),
+    "sim": ("mujoco", "av"),
+    "view": ("viser",),
+}
 
 Flag = Callable[[flags.FlagValues], object]
 
@@ -32,6 +36,14 @@ def required(name: str, text: str) -> Flag:
         flags.register_validator(name, lambda value: bool(value and value.strip()), "it is required", values)
 
     return define
+
+
+OUT = required("out", "The folder to write.")
+
+
+def require_extra(extra: str) -> None:
+    if absent := [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]:
+        raise InputError(f'{absent[0]} is not installed; in a checkout, run: pip install ".[{extra}]"')
 
 
 def config_flag(default: str) -> Flag:
@@ -82,12 +94,6 @@ class Arguments:
 
         return get_config(self.config or "pocket", self.overrides)
 
-    def refuse_overrides(self, allowed: tuple[str, ...], reason: str) -> None:
-        """Stops at an override outside the `allowed` sections, which would otherwise do nothing."""
-        for key in self.overrides:
-            if not key.startswith(allowed):
-                raise InputError(f"{_OVERRIDE}{key} has no effect here: {reason}")
-
 
 @dataclasses.dataclass(frozen=True)
 class Command:
@@ -117,11 +123,12 @@ class Command:
 
     def run(self, argv: Sequence[str]) -> None:
         arguments = Arguments(self.new_flags(), argv, self.wraps)
-        if not self.configurable:
-            arguments.refuse_overrides((), "this command has no config")
+        if arguments.overrides and not self.configurable:
+            raise InputError(
+                f"{_OVERRIDE}{next(iter(arguments.overrides))} has no effect here: this command has no config"
+            )
         for extra in self.extras:
-            if absent := [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]:
-                raise InputError(f'{absent[0]} is not installed; in a checkout, run: pip install ".[{extra}]"')
+            require_extra(extra)
         self.function(arguments)
 
 

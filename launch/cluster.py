@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from absl import flags
 
@@ -14,9 +14,6 @@ from dreamtraj_jax.data.errors import InputError
 from .arguments import Arguments, flag
 from .shards import part_of, rank_in_job
 
-if TYPE_CHECKING:
-    from ml_collections import ConfigDict
-
 CLUSTER_FLAGS = (
     flag(flags.DEFINE_bool, "distributed", False, "Join the other hosts of a TPU pod. Slurm's tasks join unasked."),
     flag(flags.DEFINE_string, "coordinator", None, "HOST:PORT of process 0, for processes that you start yourself."),
@@ -24,10 +21,9 @@ CLUSTER_FLAGS = (
 )
 
 
-def share_cores(config: ConfigDict) -> None:
+def share_cores(members: int) -> None:
     """Gives each core its own folds, as a JAX device. Small products gain little from several threads each."""
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        members = config.crossval.folds * (1 + config.crossval.instruction_only)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         os.environ["JAX_NUM_CPU_DEVICES"] = str(math.ceil(members / math.ceil(members / cores)))
 

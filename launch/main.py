@@ -11,7 +11,7 @@ from absl import flags
 
 from dreamtraj_jax.data.errors import InputError, Terminated
 
-from . import commands, submit
+from . import commands, predicting, submit
 
 _COMMANDS = {
     "demo": commands.demo,
@@ -20,7 +20,9 @@ _COMMANDS = {
     "crossval": commands.crossval,
     "train": commands.train,
     "evaluate": commands.evaluate,
-    "predict": commands.predict,
+    "predict": predicting.predict,
+    "view": predicting.view,
+    "to-torch": predicting.to_torch,
     "submit": submit.submit,
     "train-pocket": commands.train_pocket,
 }

@@ -8,7 +8,7 @@ from dreamtraj_configs import get_config
 
 
 @pytest.mark.parametrize(
-    "name", ["demo", "simulate", "export", "crossval", "train", "evaluate", "predict", "train-pocket"]
+    "name", ["demo", "simulate", "export", "crossval", "train", "evaluate", "predict", "to-torch", "train-pocket"]
 )
 def test_help(name):
     assert name in succeed("--help")
@@ -61,6 +61,7 @@ def test_configs_by_name_file_and_override(tmp_path):
         ("dreamtraj_jax", {"torch", "feature_export"}),
         ("dreamtraj_jax.data", {"jax", "torch"}),
         ("feature_export", {"jax", "dreamtraj_jax.tabletop"}),
+        ("dreamtraj.api", {"jax", "torch"}),
         ("dreamtraj_launch.main", {"jax", "torch", "numpy"}),
     ],
 )

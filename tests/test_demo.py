@@ -9,6 +9,8 @@ from helpers import read_json, succeed
 from dreamtraj_configs import get_config
 from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.evaluation.crossval import cross_validate
+from dreamtraj_jax.reader.saved import POCKET_READER, load_model
+from dreamtraj_jax.reader.train import error_ratios
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +51,13 @@ def test_shuffled_features_lose_the_lead(demo, tmp_path):
     for name in ("ade_cm", "rot_deg"):
         assert not clearly_below(metrics, blind, name)
         assert metrics[name] > 2 * read_json(demo[0] / "run/metrics.json")[name]
+
+
+def test_a_trained_models_spread_holds_the_truth_on_other_scenes(demo, records, tmp_path):
+    succeed("train", f"--records={demo[0]}/records", f"--out={tmp_path}")
+    own, shipped = load_model(tmp_path), load_model(POCKET_READER)
+    # 24 clips pin a rate of 90% only loosely; the shipped Reader has also never seen the demo's 500.
+    for model, folder, tolerance in ((own, records, 0.15), (shipped, demo[0] / "records", 0.05)):
+        unseen = load_records(folder)
+        ratios = error_ratios(model, unseen, np.ones(len(unseen), bool))
+        assert (ratios <= model.spread_scale)[:, 1:].mean((0, 1)) == pytest.approx([0.9, 0.9], abs=tolerance)

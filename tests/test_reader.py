@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dreamtraj_configs import get_config
-from dreamtraj_jax.geometry.tokens import AT_REST
+from dreamtraj_jax.data.poses import AT_REST
 from dreamtraj_jax.reader import flow, model
 from dreamtraj_jax.reader.network import Network
 from dreamtraj_jax.reader.normaliser import Chunk, Features, fit_normalisers

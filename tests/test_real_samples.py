@@ -98,7 +98,13 @@ def frames(real_data, tmp_path):
 
 @pytest.mark.parametrize("config", ["pocket", "paper:dinov2"])
 def test_export_on_camera_frames(frames, tmp_path, config):
-    said = succeed("export", f"--clips={write_rows(tmp_path, frames)}", f"--out={tmp_path}/out", f"--config={config}")
+    said = succeed(
+        "export",
+        f"--clips={write_rows(tmp_path, frames)}",
+        f"--out={tmp_path}/out",
+        f"--config={config}",
+        "--config.grounding.detector=",
+    )
     assert ("not be accurate on real images" in said) == (config == "pocket")
     hidden = [record["hidden"] for file in (tmp_path / "out").glob("*array_record*") for record in read_file(file)]
     assert np.isfinite(hidden).all()

@@ -17,3 +17,8 @@ def pocket_caveat(weights: str, sources: Iterable[str]) -> list[str]:
         "The pocket backbone knows only the simulated tabletop and its few words. It will not be accurate on real"
         " images; use Wan2.2 (--config=paper) for those."
     ]
+
+
+def maskless(detector: str) -> str:
+    """What is done for a clip with no mask."""
+    return f"{detector} finds the object" if detector else "the whole frame stands for the object"

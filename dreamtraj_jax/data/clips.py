@@ -62,7 +62,7 @@ def number(value: Any, positive: bool = False) -> float:
 def numbers(value: Any, count: int) -> tuple[float, ...]:
     """A list of numbers from JSON, or typed with commas, semicolons or spaces between them."""
     parts = value
-    if not isinstance(value, list):
+    if not isinstance(value, list | tuple) and not np.ndim(value):
         text = str(value).strip("[]() ")
         parts = re.split(r"[,;\s]+", text)
         if len(parts) != count:  # The commas may be decimal ones.
@@ -70,6 +70,11 @@ def numbers(value: Any, count: int) -> tuple[float, ...]:
     if len(parts) != count:
         raise InputError(f"{value!r} is not a list of {count} numbers")
     return tuple(map(number, parts))
+
+
+def depth_unit(value: Any) -> float:
+    """The metres in one unit of a depth map."""
+    return {"mm": 0.001, "cm": 0.01, "m": 1.0}.get(str(value).strip().lower()) or number(value, positive=True)
 
 
 def _text(value: Any) -> str:
@@ -107,7 +112,8 @@ def _clip(row: Row, folder: Path, required: Collection[str], optional_files: Col
         **dict.fromkeys(("instruction", "object", "source"), lambda value: " ".join(_text(value).split())),
         **dict.fromkeys(("image", "mask", "depth"), file),
         **dict.fromkeys(optional_files, functools.partial(file, must_exist=False)),
-        **dict.fromkeys(("fx", "fy", "duration_s", "depth_scale"), positive),
+        **dict.fromkeys(("fx", "fy", "duration_s"), positive),
+        "depth_scale": depth_unit,
         **dict.fromkeys(("cx", "cy", "format_version"), number),
         "poses": lambda value: load_track(file(value)),
         "symmetry_axis": _axis,

@@ -44,7 +44,7 @@ class Records:
     """The labelled records of a dataset, in the order of their ids."""
 
     columns: dict[str, np.ndarray]  # A row for each clip. The `READOUTS` are here only if they fit in memory.
-    settings: dict[str, Any]  # What decided the readouts: `export` and `weights_digest`.
+    settings: dict[str, Any]  # What decided the readouts: `export`, `grounding` and `weights_digest`.
     unlabelled: int = 0
     failed: int = 0
     stored: Stored | None = None

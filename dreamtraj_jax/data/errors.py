@@ -3,11 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+_FAILURES_SHOWN = 20
 
 
 class InputError(ValueError):
     """Bad input. The message names the file, the field and the cause; commands print it with no traceback."""
+
+
+class NotFound(InputError):
+    """Words match nothing in an image, or two things. `picture` is a Pillow image of the candidates."""
+
+    def __init__(self, message: str, picture: Any) -> None:
+        super().__init__(message)
+        self.picture = picture
+
+    def with_picture(self, path: Path) -> InputError:
+        """Saves the picture, and gives an error that says where."""
+        from dreamtraj_jax.data.files import write_bytes
+
+        self.picture.save(content := io.BytesIO(), "PNG")
+        write_bytes(path, content.getvalue())
+        return InputError(
+            f"{self}. See {path}, and show the object with a mask, a box or a point, or name it otherwise"
+        )
+
+
+class ModelUnavailable(InputError):
+    """A pretrained model cannot be loaded, which no other image would mend."""
 
 
 class Terminated(Exception):
@@ -15,12 +42,12 @@ class Terminated(Exception):
 
 
 @contextlib.contextmanager
-def about(subject: object) -> Iterator[None]:
+def about(subject: object, kind: type[InputError] = InputError) -> Iterator[None]:
     """Puts `subject` in front of any input error raised inside."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
+        raise kind(f"{subject}: {error}") from None
 
 
 @contextlib.contextmanager
@@ -40,3 +67,8 @@ def reading(path: object, kind: str) -> Iterator[None]:
 def some(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     return ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def failed_clips(causes: Mapping[str, str], total: int, advice: str) -> InputError:
+    lines = [f"  clip {name!r}: {cause}" for name, cause in causes.items()][:_FAILURES_SHOWN]
+    return InputError("\n".join([f"{len(causes)} of {total} clips failed:", *lines, advice]))

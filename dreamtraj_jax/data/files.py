@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +40,12 @@ def on_disk(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         (copy := Path(scratch, path.name)).write_bytes(path.read_bytes())
         yield copy
+
+
+def safe_name(name: str) -> str:
+    """A clip's name for a file: itself if any file system can tell it from all others, or a likeness and a digest."""
+    likeness = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
+    return name if likeness == name else f"{likeness}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def absolute(path: Path) -> Path:

@@ -16,10 +16,26 @@ from dreamtraj_jax.data.poses import load_array
 MAX_PIXELS = 120_000_000
 _THUMBNAIL = 256
 _MOST_LABELS = 8
+_FARTHEST_M = 100
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".avif")
+
+Source = Path | Image.Image | np.ndarray
 
 
-def _open(path: Path) -> Image.Image:
+def _name(source: Source) -> str:
+    return (
+        "the array"
+        if isinstance(source, np.ndarray)
+        else "the image"
+        if isinstance(source, Image.Image)
+        else str(source)
+    )
+
+
+def _open(path: Path | Image.Image) -> Image.Image:
     """The image upright, as a viewer shows it."""
+    if isinstance(path, Image.Image):
+        return ImageOps.exif_transpose(path)
     with reading(path, "an image"), warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         with on_disk(path) as local, Image.open(local) as image:
@@ -28,24 +44,41 @@ def _open(path: Path) -> Image.Image:
             return ImageOps.exif_transpose(image)
 
 
-def load_image(path: Path) -> Image.Image:
+def images_in(folder: Path) -> list[Path]:
+    found = sorted(path for path in folder.iterdir() if path.suffix.lower() in _SUFFIXES and path.name[0] != ".")
+    if not found:
+        raise InputError(f"{folder} holds no images ({', '.join(_SUFFIXES)})")
+    return found
+
+
+def load_image(source: Source) -> Image.Image:
     """An upright 8-bit RGB image. Transparent parts become white."""
-    image = _open(path)
+    if isinstance(source, np.ndarray):
+        if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)) or not source.size:
+            raise InputError(f"the array holds {source.dtype} of shape {source.shape}, not RGB as uint8 (H, W, 3)")
+        source = Image.fromarray(source)
+    image = _open(source)
+    exif = image.info.get("exif")
     if image.mode == "F":
-        raise InputError(f"{path} holds floats of unknown range; save it with 8 or 16 bits a channel")
+        raise InputError(f"{_name(source)} holds floats of unknown range; save it with 8 or 16 bits a channel")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
         image = Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    image = image.convert("RGB")
+    image.info |= {"exif": exif} if exif else {}
+    return image
 
 
-def _load_map(path: Path, size: tuple[int, int]) -> np.ndarray:
+def _load_map(source: Source, size: tuple[int, int]) -> np.ndarray:
     """Numbers (H, W, channels) for an image whose (width, height) is `size`. A cut-out gives its alpha."""
-    if path.suffix.lower() == ".npy":
-        values = load_array(path)
+    path = _name(source)
+    if isinstance(source, np.ndarray):
+        values = source
+    elif not isinstance(source, Image.Image) and source.suffix.lower() == ".npy":
+        values = load_array(source)
     else:
-        image = _open(path)
+        image = _open(source)
         if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
             image = image.getchannel("A")
         values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
@@ -66,9 +99,9 @@ def _is_labelled(values: np.ndarray) -> bool:
     return bool(marked.max() < 128) or len(np.unique(marked, axis=0)) <= _MOST_LABELS
 
 
-def load_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
+def load_mask(source: Source, size: tuple[int, int]) -> np.ndarray:
     """The object's pixels, bool (H, W): those above half the brightest value, or the opaque ones of a cut-out."""
-    channels = _load_map(path, size)
+    channels, path = _load_map(source, size), _name(source)
     values = channels.max(-1)
     if np.isnan(top := values.max()):
         raise InputError(f"{path} holds NaN")
@@ -99,23 +132,43 @@ def check_intrinsics(intrinsics: np.ndarray, size: tuple[int, int]) -> None:
         raise InputError(f"{found} is no pixel of the {size[0]}x{size[1]} image; if it was resized, scale all four")
 
 
+def assumed_intrinsics(size: tuple[int, int]) -> np.ndarray:
+    """A centred camera that sees 53° along the longer side."""
+    return np.array([max(size), max(size), (size[0] - 1) / 2, (size[1] - 1) / 2])
+
+
 def mask_centroid(mask: np.ndarray) -> np.ndarray:
     """The mean pixel (x, y) of a mask."""
     return np.array([np.average(np.arange(len(n)), weights=n) for n in (mask.sum(0), mask.sum(1))])
 
 
-def depth_under(mask: np.ndarray, path: Path, scale: float | None) -> float:
-    """The median depth of a mask's pixels in metres, ignoring holes; NaN if it has only holes.
+def plausible_depth(metres: float) -> float:
+    if metres > _FARTHEST_M:
+        raise InputError(f"{metres:g} m is past the limit of {_FARTHEST_M} m; is it in millimetres?")
+    return metres
+
+
+def load_depth(source: Source, size: tuple[int, int], scale: float | None) -> np.ndarray:
+    """Metres (H, W), with NaN for holes: zeros, and the 65,535 that some sensors write.
 
     `scale` is the metres in one stored unit. Floats default to metres; sensors' integers have no common unit.
     """
-    values = _load_map(path, (mask.shape[1], mask.shape[0]))[mask]
-    if values.shape[1] > 1:
+    values, path = _load_map(source, size), _name(source)
+    if values.shape[2] > 1:
         raise InputError(f"{path} is a colour picture, not a map of depths")
     if scale is None and values.dtype.kind != "f":
-        raise InputError(f"{path} holds whole numbers of unknown unit; set depth_scale (0.001 for millimetres)")
-    values = values[np.isfinite(values) & (values > 0)]
-    return float(np.median(values)) * (scale or 1.0) if len(values) else np.nan
+        raise InputError(f"{path} holds whole numbers of unknown unit; set depth_scale (mm for millimetres)")
+    known = np.isfinite(values) & (values > 0) & (values != 2**16 - 1)
+    metres = np.where(known, values.astype(np.float32) * (scale or 1.0), np.nan)[..., 0]
+    if known.any() and np.nanmin(metres) > _FARTHEST_M:
+        raise InputError(f"{path} has nothing nearer than {_FARTHEST_M} m; set depth_scale (mm for millimetres)")
+    return metres
+
+
+def depth_under(mask: np.ndarray, depth: np.ndarray) -> float:
+    """The median depth of a mask's pixels, ignoring holes; NaN if it has only holes."""
+    values = depth[mask & np.isfinite(depth)]
+    return plausible_depth(float(np.median(values))) if len(values) else np.nan
 
 
 def thumbnail(image: Image.Image) -> bytes:

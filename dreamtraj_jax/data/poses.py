@@ -14,6 +14,7 @@ from dreamtraj_jax.data.errors import InputError, about, reading
 from dreamtraj_jax.data.files import on_disk
 
 TOKENS = 13
+AT_REST = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)  # Every trajectory's first pose token.
 _ROUNDING = 2e-3  # How far RᵀR may be from the identity: enough for entries rounded to three decimals.
 _FARTHEST_M = 1e6  # Well short of where float32 overflows on squaring.
 
@@ -56,16 +57,21 @@ def in_front(poses: np.ndarray) -> None:
     require(poses[..., 2, 3] > 0, "is behind the camera (z <= 0); the axes must be x right, y down, z forward")
 
 
-def resample(poses: np.ndarray, count: int = TOKENS) -> np.ndarray:
-    """An evenly spaced track (T, 4, 4) at `count` evenly spaced times: linear in position, slerp in rotation."""
-    before, remainder = np.divmod(np.arange(count) * (len(poses) - 1), count - 1)
-    result = poses[before]
-    if remainder.any():
-        after, fraction = poses[np.minimum(before + 1, len(poses) - 1)], remainder[:, None] / (count - 1)
+def interpolate(poses: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A track (T, 4, 4) at fractional indices (S,): linear in position, slerp in rotation."""
+    before = places.astype(int)
+    result, fraction = poses[before], (places - before)[:, None]
+    if fraction.any():
+        after = poses[np.minimum(before + 1, len(poses) - 1)]
         step = Rotation.from_matrix(after[:, :3, :3] @ result[:, :3, :3].swapaxes(1, 2)).as_rotvec()
         result[:, :3, :3] = Rotation.from_rotvec(fraction * step).as_matrix() @ result[:, :3, :3]
         result[:, :3, 3] += fraction * (after[:, :3, 3] - result[:, :3, 3])
     return result
+
+
+def resample(poses: np.ndarray, count: int = TOKENS) -> np.ndarray:
+    """An evenly spaced track (T, 4, 4) at `count` evenly spaced times."""
+    return interpolate(poses, np.arange(count) * (len(poses) - 1) / (count - 1))
 
 
 def load_array(path: Path) -> np.ndarray:

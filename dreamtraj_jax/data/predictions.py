@@ -33,6 +33,10 @@ def _read(path: Path) -> tuple[np.ndarray, np.ndarray]:
         return ids, archive["poses"]
 
 
+def predicted_ids(path: Path) -> list[str]:
+    return list(_read(path)[0].ravel().tolist())
+
+
 def load_predictions(path: Path, wanted: Sequence[str]) -> tuple[np.ndarray, int]:
     """Poses (N, 13, 4, 4) in the order of the `wanted` ids, and how many predictions belong to none of them."""
     ids, poses = _read(path)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from dreamtraj_jax.data.caveats import pocket_caveat
+from dreamtraj_jax.data.caveats import maskless, pocket_caveat
 from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import write_json
@@ -42,7 +42,10 @@ def _notes(records: Records, fold: np.ndarray) -> list[str]:
         (repeated, "have a first frame that is also in another fold, which flatters the scores; give them one group"),
         (records.failed, "failed to export and are not scored"),
         (records.unlabelled, "have no poses and are not scored"),
-        ((~records["has_mask"]).sum(), "have no mask, so the whole frame stood for the object"),
+        (
+            (~records["has_mask"]).sum(),
+            f"have no mask, so {maskless(records.settings['grounding'].get('detector', ''))}",
+        ),
         (records["generated"].sum(), "are generated, and are trained on and scored like the rest"),
     ):
         notes += [f"{count} clips {what}."] if count else []

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ _AXIS_COLOURS = ("#d62728", "#2ca02c", "#1f77b4")
 _PATH_COLOURS = {"true": "white", "predicted": "#ffd21f"}
 _LINES = {"true": "-", "predicted": "--"}
 _AXIS_LENGTH = 0.1  # As a fraction of the image.
-_OVERLAY_SIDE = 512  # Smaller images are enlarged to this, so that the drawing is legible.
+_OVERLAY_SIDES = (512, 2048)  # Smaller images are enlarged, so that the drawing is legible, and larger ones shrunk.
 
 
 def _encoded(figure: Figure) -> bytes:
@@ -29,33 +30,53 @@ def _encoded(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
+def _pixels(points: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
+    """Points (..., 3) as (2, ...), with gaps where they are behind the camera."""
+    return np.moveaxis(jax.jit(project)(np.where(points[..., 2:] > 0, points, np.nan), intrinsics), -1, 0)
+
+
 def _draw_on_image(
-    axes: Axes, image: Image.Image, size: np.ndarray, intrinsics: np.ndarray, tracks: Mapping[str, np.ndarray]
+    axes: Axes,
+    image: Image.Image,
+    size: np.ndarray,
+    intrinsics: np.ndarray,
+    tracks: Mapping[str, np.ndarray],
+    marked: Sequence[int] = (-1,),
 ) -> None:
-    """Each path, with the object's axes at its end. `size` is the image's before any shrinking."""
+    """Each path, with the object's axes at the `marked` tokens. `size` is the image's before any shrinking."""
     extent = (-0.5, size[0] - 0.5, size[1] - 0.5, -0.5)
     axes.imshow(image, extent=extent)
     outline = [withStroke(linewidth=3.5, foreground="black")]
-
-    def pixels(points: np.ndarray) -> np.ndarray:
-        return np.asarray(jax.jit(project)(np.where(points[:, 2:] > 0, points, np.nan), intrinsics)).T
-
     for name, poses in tracks.items():
-        style: dict[str, Any] = {"linestyle": _LINES[name], "linewidth": 2, "path_effects": outline}
-        axes.plot(*pixels(poses[:, :3, 3]), color=_PATH_COLOURS[name], marker="o", markersize=3, label=name, **style)
+        style: dict[str, Any] = {
+            "linestyle": _LINES[name] if len(tracks) > 1 else "-",
+            "linewidth": 2,
+            "path_effects": outline,
+        }
+        path = _pixels(poses[:, :3, 3], intrinsics)
+        axes.plot(*path, color=_PATH_COLOURS[name], marker="o", markersize=3, label=name, **style)
         length = _AXIS_LENGTH * size.max() * poses[0, 2, 3] / intrinsics[0]
-        for axis, colour in zip(poses[-1, :3, :3].T, _AXIS_COLOURS, strict=True):
-            axes.plot(*pixels(poses[-1, :3, 3] + np.outer([0, length], axis)), color=colour, **style)
+        for pose in poses[list(marked)]:
+            for axis, colour in zip(pose[:3, :3].T, _AXIS_COLOURS, strict=True):
+                axes.plot(*_pixels(pose[:3, 3] + np.outer([0, length], axis), intrinsics), color=colour, **style)
     axes.axis(extent)
     axes.set_axis_off()
 
 
-def overlay(image: Image.Image, intrinsics: np.ndarray, poses: np.ndarray) -> bytes:
-    """A PNG of the image with a predicted trajectory on it."""
+def overlay(
+    image: Image.Image, intrinsics: np.ndarray, poses: np.ndarray, samples: np.ndarray, mask: np.ndarray
+) -> bytes:
+    """A PNG of the image with the object's outline, faint `samples` (K, T, 4, 4), and the trajectory."""
     size = np.array(image.size)
-    dpi = max(size.max(), _OVERLAY_SIDE) / 6
+    dpi = np.clip(size.max(), *_OVERLAY_SIDES) / 6
     figure = Figure(tuple(np.ceil(6 * dpi * size / size.max() - 1e-6) / dpi + 1e-6), dpi)
-    _draw_on_image(figure.add_axes((0, 0, 1, 1)), image, size, intrinsics, {"predicted": poses})
+    axes, shrink = figure.add_axes((0, 0, 1, 1)), math.ceil(size.max() / _OVERLAY_SIDES[1])
+    outline = np.pad(mask[::shrink, ::shrink], 1)
+    axes.contour(
+        *(shrink * (np.arange(n) - 1) for n in outline.shape[::-1]), outline, [0.5], colors="white", linewidths=1
+    )
+    axes.plot(*_pixels(samples[..., :3, 3].swapaxes(0, 1), intrinsics), color="#ff8c00", linewidth=0.6, alpha=0.5)
+    _draw_on_image(axes, image.reduce(shrink), size, intrinsics, {"predicted": poses}, (0, -1))
     return _encoded(figure)
 
 

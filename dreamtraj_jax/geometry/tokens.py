@@ -13,8 +13,6 @@ from jax import Array
 from dreamtraj_jax.geometry import so3
 from dreamtraj_jax.geometry.camera import project, unproject
 
-AT_REST = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)  # Every trajectory's first token.
-
 
 def rigid(rotation: Array, position: Array) -> Array:
     """Rotations (..., 3, 3) and positions (..., 3) as poses (..., 4, 4)."""

@@ -20,8 +20,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.dataset import Records
-from dreamtraj_jax.data.poses import TOKENS
-from dreamtraj_jax.geometry.tokens import AT_REST, encode
+from dreamtraj_jax.data.model_files import read_tensors, write_tensors
+from dreamtraj_jax.data.poses import AT_REST, TOKENS
+from dreamtraj_jax.geometry.tokens import encode
 from dreamtraj_jax.learning.checkpoints import Checkpoints
 from dreamtraj_jax.learning.compiler import on_host, quick_jit
 from dreamtraj_jax.learning.layout import BY_CLIP, BY_MEMBER, SHARED, Layout
@@ -35,7 +36,6 @@ from dreamtraj_jax.reader.normaliser import Normaliser, fit_normalisers, normali
 from dreamtraj_jax.reader.objective import Constants, Objective
 from dreamtraj_jax.reader.readouts import Readouts
 from dreamtraj_jax.reader.run_folder import CHECKPOINTS, CURVES
-from dreamtraj_jax.reader.saved import read_tensors, write_tensors
 
 _SAMPLING_BATCH = 256
 _STREAMED_BYTES = 2**25  # Of rows, for one turn of the loop.
@@ -46,7 +46,7 @@ class Fit:
     network: Network
     normalisers: Normaliser  # (F, ...)
     trained: Trained
-    held_out_tokens: np.ndarray  # (V, N, T, 9), from the fold that did not train on the clip; NaN if every fold did.
+    held_out_tokens: np.ndarray  # (V, N, T, 9), from the fold that did not train on the clip.
 
 
 @quick_jit
@@ -129,8 +129,7 @@ class Fitting:
         layout, (folds, count) = self._layout, self._trains.shape
         held_out = [own[~trains] for own, trains in zip(self._table_rows, self._trains, strict=True)]
         tokens = np.full((len(self._variants), count, TOKENS, len(AT_REST)), np.nan, np.float32)
-        if not (most := max(map(len, held_out))):
-            return lambda _: tokens
+        most = max(map(len, held_out))
         turns = -(-most // _SAMPLING_BATCH)
         rows = np.stack([np.resize(own, (turns, -(-most // turns))) for own in held_out], 1)  # Repeats fill the gaps.
         shapes = table.shapes(*rows.shape[1:])
@@ -146,7 +145,8 @@ class Fitting:
 
         return sample
 
-    def run(self, out: Path) -> Fit:
+    def run(self, out: Path, predict: bool = True) -> Fit:
+        """With `predict`, each fold's Readers also predict the clips that it left out."""
         records, config = self._records, self._config
         table = Table(self._trains.size, self._objective.row, self._layout, config.machine.memory_gb)
         with table, contextlib.closing(Checkpoints(out / CHECKPOINTS)) as checkpoints:
@@ -158,7 +158,7 @@ class Fitting:
             together(lambda: self._fill(table, normalisers, tokens))
             sees_image = np.repeat(list(self._variants.values()), len(self._trains)).astype("f")
             constants = Constants(sees_image, normalisers.token_scale[self._fold_of])
-            sample = self._sampler(table, trainer.shapes.parameters, constants)
+            sample = self._sampler(table, trainer.shapes.parameters, constants) if predict else lambda _: np.empty(0)
             every_s = config.machine.checkpoint_every_s
             trained = run_training(trainer, self._plan(table, constants), checkpoints, every_s, out / CURVES)
             return Fit(self._network, normalisers, trained, sample(trained.parameters))

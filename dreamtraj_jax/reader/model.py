@@ -11,8 +11,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from dreamtraj_jax.data.poses import TOKENS
-from dreamtraj_jax.geometry.tokens import AT_REST
+from dreamtraj_jax.data.poses import AT_REST, TOKENS
 
 KeysAndValues = tuple[Array, Array]
 Rng = np.random.Generator | None  # NumPy's draws need no compiling and are the same on any device. None gives zeros.

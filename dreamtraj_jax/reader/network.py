@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
-from dreamtraj_jax.data.poses import TOKENS
-from dreamtraj_jax.geometry.tokens import AT_REST
+from dreamtraj_jax.data.poses import AT_REST, TOKENS
 from dreamtraj_jax.reader import flow
 from dreamtraj_jax.reader.model import Reader, Rng
+
+_CPU_ROWS, _ACCELERATOR_ROWS = 64, 4096  # Samples drawn at once. More would spill a CPU's cache.
 
 Parameters = dict[str, Any]  # By dotted name, such as blocks.0.widen.kernel.
 
@@ -48,15 +50,26 @@ class Network:
         sources = reader.attend_to(context)
         return lambda tokens, time: reader(tokens, time, sources, text)
 
-    @functools.partial(jax.jit, static_argnames=("self", "seed", "steps", "samples"))
-    def sample(
-        self, parameters: Parameters, context: Array, text: Array, names: Array, *, seed: int, steps: int, samples: int
+    def draw(
+        self, parameters: Parameters, context: Array, text: Array, names: Array, *, seed: Any, steps: int, samples: int
     ) -> Array:
-        """The mean of `samples` draws of normalised tokens, (B, T, 9).
+        """`samples` draws of normalised tokens, (B, K, T, 9).
 
         `names` (B,) are integers that choose each clip's noise, so that its draws do not depend on the batch.
         """
-        velocity, key = self.velocity(parameters, context, text), jax.random.key(seed)
-        shape = (samples, TOKENS, len(AT_REST))
-        noise = jax.vmap(lambda name: jax.random.normal(jax.random.fold_in(key, name), shape), out_axes=1)(names)
-        return jnp.mean(jax.lax.map(lambda start: flow.euler(velocity, start, steps), noise), 0)
+        key, shape = jax.random.key(seed), (samples, TOKENS, len(AT_REST))
+
+        def some(clips: tuple[Array, Array, Array]) -> Array:
+            velocity = self.velocity(parameters, *clips[:2])
+            noise = jax.vmap(lambda name: jax.random.normal(jax.random.fold_in(key, name), shape), out_axes=1)(clips[2])
+            return jax.vmap(lambda start: flow.euler(velocity, start, steps), out_axes=1)(noise)
+
+        count, most = len(names), _CPU_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_ROWS
+        turns = min(math.ceil(count * samples / most), count)
+        rows = np.resize(np.arange(count), (turns, math.ceil(count / turns)))  # Repeats fill the last turn.
+        return jax.lax.map(some, (context[rows], text[rows], names[rows])).reshape(-1, *shape)[:count]
+
+    @functools.partial(jax.jit, static_argnames=("self", "steps", "samples"))
+    def sample(self, parameters: Parameters, context: Array, text: Array, names: Array, **settings: Any) -> Array:
+        """The mean of those draws, (B, T, 9)."""
+        return self.draw(parameters, context, text, names, **settings).mean(1)

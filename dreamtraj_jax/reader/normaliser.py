@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from dreamtraj_jax.geometry.tokens import AT_REST
+from dreamtraj_jax.data.poses import AT_REST
 from dreamtraj_jax.learning.compiler import quick_jit
 
 _SPARE_DIRECTIONS = 32

@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from dreamtraj_jax.data.poses import TOKENS
-from dreamtraj_jax.geometry.tokens import AT_REST
+from dreamtraj_jax.data.poses import AT_REST, TOKENS
 from dreamtraj_jax.reader import flow
 from dreamtraj_jax.reader.network import Network, Parameters
 from dreamtraj_jax.reader.normaliser import to_raw

@@ -25,16 +25,21 @@ _PACKAGES = ("dreamtraj-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoin
 
 def full_config(config: ConfigDict, records: Records) -> dict[str, Any]:
     """Whatever a config says of the export, the records fix it."""
-    return dict(config.to_dict(), export=records.settings["export"])
+    return dict(config.to_dict(), **{section: records.settings[section] for section in ("export", "grounding")})
 
 
 @contextlib.contextmanager
-def run_folder(out: Path, kind: str, records: Records, config: ConfigDict, outputs: Sequence[str]) -> Iterator[None]:
-    """Holds a folder for one run. A folder that was begun with another config or other records is refused."""
+def run_folder(
+    out: Path, kind: str, records: Records, config: ConfigDict, outputs: Sequence[str], *sections: str
+) -> Iterator[None]:
+    """Holds a folder for one run. A folder that was begun with another config or other records is refused.
+
+    `sections` are those of the config that matter to this kind of run, beside the ones that matter to all.
+    """
     readout = {key: value for key, value in records.settings["export"].items() if key not in LOCATIONS}
     settings = {
         "records": {**records.settings, "export": readout, "clips": len(records), "digest": records.digest()},
-        **{section: config[section].to_dict() for section in _LEARNING},
+        **{section: config[section].to_dict() for section in (*_LEARNING, *sections)},
     }
     machine = {
         "versions": {"python": platform.python_version(), **{p: importlib.metadata.version(p) for p in _PACKAGES}},

@@ -1,7 +1,9 @@
-"""One Reader on all the clips."""
+"""One Reader on all the clips. A twin trains beside it without a fifth of them, which then calibrate the spread."""
 
 from __future__ import annotations
 
+import dataclasses
+import operator
 from pathlib import Path
 
 import jax
@@ -9,24 +11,69 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.dataset import Records
+from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.folds import assign_folds
+from dreamtraj_jax.data.model_files import DESCRIPTION, FLAX
+from dreamtraj_jax.evaluation import spread
+from dreamtraj_jax.learning.compiler import on_host
 from dreamtraj_jax.learning.processes import on_first
 from dreamtraj_jax.reader.fitting import Fitting
+from dreamtraj_jax.reader.normaliser import Features
+from dreamtraj_jax.reader.readouts import Readouts
 from dreamtraj_jax.reader.run_folder import full_config, run_folder
-from dreamtraj_jax.reader.saved import DESCRIPTION, WEIGHTS, Model
+from dreamtraj_jax.reader.saved import Model
+
+_MOST_HELD_OUT = 1000
+_BATCH = 16
+
+
+def error_ratios(model: Model, records: Records, wanted: np.ndarray) -> np.ndarray:
+    """`spread.error_ratios` of the clips where `wanted` (N,) is true, each anchored at its true first pose."""
+    ratios = []
+    for rows, features in Readouts(records):
+        places, features = np.flatnonzero(wanted[rows] & (rows >= 0)), jax.device_get(features)
+        for start in range(0, len(places), _BATCH):
+            part = np.resize(places[start : start + _BATCH], _BATCH)  # One shape, so one compilation.
+            draws = model.draws(Features(*(x[part] for x in features)), rows[part].astype(np.uint32))
+            true, *camera = (records[name][rows[part]] for name in ("poses", "intrinsics", "size"))
+            with on_host():
+                ratios.append(
+                    spread.error_ratios(spread.estimate(draws, true[:, 0], *camera), true)[: len(places) - start]
+                )
+    return np.concatenate(ratios)
+
+
+def _held_out(records: Records, config: ConfigDict) -> np.ndarray:
+    """Whole groups, or none if they would be too few to calibrate on."""
+    parts = max(5, len(records) // _MOST_HELD_OUT)
+    if not config.predict.calibrate or len(np.unique(records["group"])) < parts:
+        return np.zeros(len(records), bool)
+    held_out = assign_folds(records["group"], parts, config.crossval.seed) == 0
+    return held_out & (held_out.sum() >= spread.FEWEST_CLIPS)
 
 
 def train(records: Records, config: ConfigDict, out: Path) -> Model:
     """Trains a Reader and saves it in `out` as a model folder."""
-    with run_folder(out, "model", records, config, [WEIGHTS, DESCRIPTION]):
-        result = Fitting(records, np.ones((1, len(records)), bool), {"reader": True}, config).run(out)
+    if "weights_digest" not in records.settings:
+        raise InputError("a model must know its backbone, so train takes records that export wrote")
+    with run_folder(out, "model", records, config, [FLAX, DESCRIPTION], "predict"):
+        held_out = _held_out(records, config)
+        trains = np.array([np.ones_like(held_out), ~held_out][: 1 + held_out.any()])
+        result = Fitting(records, trains, {"reader": True}, config).run(out, predict=False)
         durations = records["duration_s"][np.isfinite(records["duration_s"])]
-        model = Model(
-            result.network,
-            jax.tree.map(lambda x: x[0], result.trained.parameters),
-            jax.tree.map(lambda x: x[0], result.normalisers),
-            full_config(config, records),
-            records.settings["weights_digest"],
-            round(float(np.median(durations)), 6) if len(durations) else None,
+        model, *twin = (
+            Model(
+                result.network,
+                jax.tree.map(operator.itemgetter(member), result.trained.parameters),
+                jax.tree.map(operator.itemgetter(member), result.normalisers),
+                full_config(config, records),
+                records.settings["weights_digest"],
+                round(float(np.median(durations)), 6) if len(durations) else None,
+            )
+            for member in range(len(trains))
         )
+        if twin:
+            ratios = error_ratios(twin[0], records, held_out)
+            model = dataclasses.replace(model, spread_scale=spread.calibration(ratios).astype(float).round(4).tolist())
         on_first(lambda: model.save(out))
     return model

@@ -1,0 +1,154 @@
+"""A backbone and its Reader in one process: the one place where PyTorch and JAX meet."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from dreamtraj.photo import Hints, Photo, Pixels
+from dreamtraj.trajectory import Spread, Trajectory
+from dreamtraj_configs import stored_config
+from dreamtraj_jax.data import images
+from dreamtraj_jax.data.caveats import pocket_caveat
+from dreamtraj_jax.data.errors import InputError, ModelUnavailable
+from dreamtraj_jax.data.phrases import object_phrase
+from dreamtraj_jax.data.weights import LOCATIONS
+from dreamtraj_jax.evaluation import spread
+from dreamtraj_jax.geometry.tokens import anchor_pose
+from dreamtraj_jax.learning.compiler import on_host
+from dreamtraj_jax.reader.normaliser import Features
+from dreamtraj_jax.reader.saved import load_model
+from feature_export.backbone import Query, Readout, load_trained_backbone
+from feature_export.depth import DepthModel
+from feature_export.grounding import Grounder
+
+_CHANGEABLE = ("predict.", "grounding.", "machine.", *(f"export.{key}" for key in LOCATIONS))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """A photo with its object found, and its scale where that can be had."""
+
+    photo: Photo
+    mask: np.ndarray
+    distance: float | None  # The object's depth in metres.
+    depth: np.ndarray | None
+    intrinsics: np.ndarray | None
+    sources: dict[str, str]
+    notes: list[str]
+
+
+class Predictor:
+    """What `load_model` gives. The readout settings come from the model, so they cannot drift from its training."""
+
+    def __init__(self, folder: Path, overrides: Mapping[str, Any]) -> None:
+        if fixed := [key for key in overrides if not key.startswith(_CHANGEABLE)]:
+            raise InputError(f"config {fixed[0]} has no effect here: only {', '.join(_CHANGEABLE)} may change")
+        model = load_model(folder)
+        self.config = config = stored_config(model.config, overrides)
+        # The factors were measured for one number of samples and of steps.
+        same = all(config.predict[key] == model.config["predict"][key] for key in ("samples", "steps"))
+        self._model = dataclasses.replace(
+            model, config=config.to_dict(), spread_scale=model.spread_scale if same else None
+        )
+        self._backbone = load_trained_backbone(self._model.config, model.weights_digest)
+        self._grounder, self._instructions = Grounder(config.grounding), set[str]()
+
+    def predict(self, image: Pixels, instruction: str, **hints: Unpack[Hints]) -> Trajectory:
+        """The trajectory for a file, a Pillow image or an RGB array (H, W, 3) of uint8."""
+        return self.follow([self.look(Photo.read(image, instruction, **hints))])[0]
+
+    @functools.cached_property
+    def _depth_model(self) -> DepthModel | ModelUnavailable:
+        try:
+            return DepthModel(self.config.predict.depth_model)
+        except ModelUnavailable as error:
+            return error
+
+    def _find_object(self, photo: Photo) -> tuple[np.ndarray, str]:
+        settings = self.config.grounding
+        outlined = f", outlined by {settings.segmenter}" if settings.segmenter else ""
+        if photo.mask is not None:
+            return photo.mask, "given mask"
+        if photo.box is not None:
+            return self._grounder.from_box(photo.image, photo.box), f"given box{outlined}"
+        if photo.this is not None:
+            return self._grounder.from_point(photo.image, photo.this), f"given point{outlined}"
+        phrase = photo.object or object_phrase(photo.instruction)
+        return self._grounder.from_words(photo.image, phrase), f"{phrase!r}, found by {settings.detector}{outlined}"
+
+    def _find_depth(self, photo: Photo, has_intrinsics: bool) -> tuple[float | np.ndarray | None, str, list[str]]:
+        if photo.depth is not None:
+            return photo.depth, "given map" if np.ndim(photo.depth) else "given distance", []
+        if not (has_intrinsics and self.config.predict.depth_model):  # Without intrinsics, depth gives no metres.
+            return None, "none", []
+        if isinstance(model := self._depth_model, ModelUnavailable):
+            return None, "none", [f"No depth was estimated: {model}"]
+        note = "Depth is estimated from the image alone, and every length shares its error, often a factor of two."
+        return model(photo.image), f"estimated by {self.config.predict.depth_model}", [note]
+
+    def look(self, photo: Photo) -> Scene:
+        """The first stage of `predict`."""
+        mask, object_source = self._find_object(photo)
+        cameras = {"given": photo.intrinsics, "EXIF": photo.exif_intrinsics}
+        camera_source, intrinsics = next(((k, x) for k, x in cameras.items() if x is not None), ("assumed", None))
+        depth, depth_source, notes = self._find_depth(photo, intrinsics is not None)
+        depth_map, distance = (
+            (depth, images.depth_under(mask, depth)) if isinstance(depth, np.ndarray) else (None, depth)
+        )
+        if distance is not None and np.isnan(distance):
+            raise InputError("the depth map has only holes where the object is; give its distance as a number")
+        duration = "given" if photo.duration_s else "training clips' median" if self._model.duration_s else "none"
+        sources = {"object": object_source, "depth": depth_source, "intrinsics": camera_source, "duration_s": duration}
+        return Scene(photo, mask, distance, depth_map, intrinsics, sources, notes)
+
+    def follow(self, scenes: Sequence[Scene]) -> list[Trajectory]:
+        """The rest of `predict`. A large backbone moves to the GPU once for all the scenes."""
+        instructions = {scene.photo.instruction for scene in scenes}
+        for unused in self._instructions - instructions:
+            self._backbone.forget(unused)
+        self._instructions = instructions
+        readouts = self._backbone.read([Query(s.photo.image, s.photo.instruction, s.mask) for s in scenes])
+        return [self._trajectory(scene, self._draws(readout)) for scene, readout in zip(scenes, readouts, strict=True)]
+
+    def _draws(self, readout: Readout) -> np.ndarray:
+        readout.require_finite()
+        return self._model.draws(Features(*(part[None] for part in readout)))
+
+    def _trajectory(self, scene: Scene, draws: np.ndarray) -> Trajectory:
+        photo, size, scale = scene.photo, np.array(scene.photo.image.size), self._model.spread_scale
+        metric = scene.distance is not None and scene.intrinsics is not None
+        intrinsics = images.assumed_intrinsics(photo.image.size) if scene.intrinsics is None else scene.intrinsics
+        with on_host():
+            first = anchor_pose(
+                np.array([*images.mask_centroid(scene.mask), scene.distance if metric else 1]), intrinsics
+            )
+            found = spread.estimate(draws, np.asarray(first)[None], intrinsics[None], size[None])
+        poses, samples, radii = (part[0].astype(float) for part in found)
+        position, rotation = (radii * np.array(scale or 1)).T
+        duration = photo.duration_s or self._model.duration_s
+        warnings = {
+            "Scale-free: the object's first depth is 1. Metres need both depth and intrinsics.": not metric,
+            "The training clips had no duration, so time runs from 0 to 1. duration_s sets it.": duration is None,
+            "The spread is not calibrated, and is probably too small.": len(samples) > 1 and not scale,
+        }
+        notes = [*pocket_caveat(self.config.export.weights, ["unknown"]), *scene.notes]
+        return Trajectory(
+            poses=poses,
+            metric=metric,
+            duration_s=duration,
+            samples=samples,
+            spread=Spread(position, rotation, spread.COVERAGE, bool(scale)) if len(samples) > 1 else None,
+            intrinsics=intrinsics,
+            sources=scene.sources,
+            notes=notes + [text for text, applies in warnings.items() if applies],
+            instruction=photo.instruction,
+            image=photo.image,
+            mask=scene.mask,
+            depth=scene.depth,
+        )

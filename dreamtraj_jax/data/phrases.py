@@ -1,0 +1,65 @@
+"""Which words of an English instruction name the object that moves."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from dreamtraj_jax.data.errors import InputError
+
+_POLITE = r"^(?:(?:please|now|then|robot|(?:can|could|would|will) you|\w+ly)\b[\s,]*)*"
+_DETERMINERS = {"the", "a", "an", "this", "that", "these", "those", "my", "your", "some"}
+_PARTICLES = {"up", "down", "out", "over", "off", "on", "away", "back", "around", "open", "aside", "in"}
+_PREPOSITIONS = {
+    *("to", "in", "into", "inside", "on", "onto", "from", "with", "at", "by", "for", "using", "toward", "towards"),
+    *("behind", "beside", "under", "underneath", "beneath", "above", "below", "near", "next", "between", "against"),
+    *(
+        "across",
+        "along",
+        "through",
+        "atop",
+        "and",
+        "then",
+        "so",
+        "until",
+        "that",
+        "which",
+        "it",
+        "them",
+        "here",
+        "there",
+    ),
+}
+# These end the phrase in "move the cup left", but not in "the left cup".
+_ADVERBS = {
+    *("left", "right", "forward", "forwards", "backward", "backwards", "upward", "upwards", "downward", "downwards"),
+    *("clockwise", "anticlockwise", "counterclockwise", "upright", "upside", "sideways", "closer", "shut", "closed"),
+    *("slowly", "gently", "carefully", "quickly", "slightly", "please", "halfway"),
+    *_PARTICLES,
+}
+
+
+def _ends_phrase(words: list[str], index: int) -> bool:
+    word, after = words[index], [*words[index + 1 :], "."][0]
+    if word in _ADVERBS - _PREPOSITIONS and after[0].isalpha():
+        return after in {"of", *_DETERMINERS, *_PREPOSITIONS} or _ends_phrase(words, index + 1)
+    return word in _ADVERBS | _PREPOSITIONS | _DETERMINERS or not word[0].isalpha()
+
+
+def object_phrase(instruction: str) -> str:
+    """The noun phrase after the first verb: "blue block", of "Put the blue block in the green bowl"."""
+    words = re.findall(r"[\w'-]+|[.,;:!?]", re.sub(_POLITE, "", instruction.lower().strip()))[:100]
+    rest = list(itertools.dropwhile(_PARTICLES.__contains__, words[1:]))
+    if rest[:1] == ["and"]:  # "Pick up and pour the kettle."
+        rest = list(itertools.dropwhile(_PARTICLES.__contains__, rest[2:]))
+    rest = rest[1:] if rest[:1] and rest[0] in _DETERMINERS else rest
+    phrase: list[str] = []
+    for index, word in enumerate(rest):
+        if phrase[-1:] == ["of"] and word in _DETERMINERS:  # "The lid of the pot."
+            continue
+        if _ends_phrase(rest, index):
+            break
+        phrase.append(word)
+    if phrase in ([], ["one"], ["thing"], ["object"]):
+        raise InputError(f"the instruction {instruction!r} names no object")
+    return " ".join(phrase)

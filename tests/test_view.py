@@ -1,0 +1,111 @@
+"""The viewer, in a real Chromium."""
+
+import contextlib
+import io
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import COMMAND, free_port, read_rows, refusal, wait_until
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+from scipy_metrics import scipy_errors
+
+from dreamtraj.viewer.stage import PREDICTED, SAMPLES
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
+expect.set_options(timeout=120_000)
+
+
+@contextlib.contextmanager
+def viewing(*flags):
+    argv = [*COMMAND, "view", f"--port={free_port()}", *flags]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
+        try:
+            address = next(re.search(r"http://[\d.:]+\d", line)[0] for line in server.stdout if line.startswith("Open"))
+            assert address.startswith("http://127.0.0.1:")
+            options = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-component-update"]
+            page = playwright.chromium.launch(executable_path=CHROMIUM, args=options).new_page(
+                viewport={"width": 900, "height": 500}
+            )
+            page.set_default_timeout(120_000)
+            page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())  # It must work offline.
+            page.goto(address)
+            yield page
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 0
+
+
+def scene(page):
+    canvas = page.locator("canvas").first
+    picture = Image.open(io.BytesIO(page.screenshot(clip=canvas.bounding_box()))).convert("RGB")
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{len(os.listdir(folder))}.png")
+    return np.asarray(picture, int)
+
+
+def where(page, colour):
+    """The canvas's pixels (x, y) that are about this colour."""
+    return np.argwhere(np.abs(scene(page) - colour).max(-1) < 25)[:, ::-1]
+
+
+def test_load_click_type_and_predict(tmp_path):
+    # A mark off the centre both ways shows that a click lands on the pixel that is under it.
+    photo = np.full((90, 120, 3), 90, np.uint8)
+    photo[15:35, 80:100] = (0, 0, 255)
+    Image.fromarray(photo).save(tmp_path / "photo.png")
+    (tmp_path / "text.png").write_text("no image")
+    with viewing() as page:
+        status = page.locator("#status")
+        expect(status).to_contain_text("Click the object")
+        page.get_by_role("button", name="Predict").click()
+        expect(status).to_contain_text("depth: given map")
+        wait_until(lambda: len(where(page, PREDICTED)) > 30, 60)
+
+        page.locator("input[type=file]").set_input_files(tmp_path / "text.png")
+        expect(status).to_contain_text("the file cannot be read as an image")
+        page.locator("input[type=file]").set_input_files(tmp_path / "photo.png")
+        expect(status).to_contain_text("Loaded an image of 120x90")
+        wait_until(lambda: len(where(page, (0, 0, 255))) > 500 and not len(where(page, PREDICTED)), 60)
+        page.locator("canvas").first.click(
+            position=dict(zip("xy", where(page, (0, 0, 255)).mean(0), strict=True)), force=True
+        )
+        expect(status).to_contain_text("The object is at pixel")
+        assert [int(x) for x in re.findall(r"\d+", status.inner_text())] == pytest.approx([89.5, 24.5], abs=2)
+
+        page.get_by_label("Instruction").fill("lift the <b>blue</b> cube")
+        page.get_by_label("Depth (m)").fill("0.6")
+        page.get_by_label("fx,fy,cx,cy").fill("150,150,60,45")
+        page.get_by_role("button", name="Predict").click()
+        expect(status).to_contain_text("object: given point")
+        for text in ("lift the <b>blue</b> cube", " m and turns", "depth: given distance"):
+            expect(status).to_contain_text(text)
+        wait_until(lambda: len(where(page, PREDICTED)) > 10 and len(where(page, SAMPLES)) > 5, 60)
+
+
+@pytest.mark.filterwarnings("ignore:An input array is constant")
+def test_browsing_a_run(run, clips):
+    rows = read_rows(clips)
+    true = np.array([np.load(row["poses"])[::4] for row in rows])
+    errors = scipy_errors(np.load(run / "predictions.npz")["poses"].astype(float), true)["ade_cm"]
+    with viewing(f"--run={run}", f"--clips={clips}") as page:
+        status = page.locator("#status")
+        expect(status).to_contain_text("12 of 24")
+        page.get_by_role("button", name="Worse").click()
+        expect(status).to_contain_text(f"{rows[np.argsort(errors)[12]]['id']}, 13 of 24")
+        page.get_by_label("Clip id").fill(rows[errors.argmax()]["id"])
+        for text in ("24 of 24", rows[errors.argmax()]["instruction"], f"ADE {errors.max():.2f} cm"):
+            expect(status).to_contain_text(text)
+        wait_until(lambda: len(where(page, PREDICTED)) > 10, 60)
+
+
+def test_mistakes(run, clips):
+    assert "--clips:" in refusal("view", f"--run={run}")
+    assert "--clips goes with --run" in refusal("view", f"--clips={clips}")
+    assert "--mask has no effect" in refusal("view", f"--run={run}", "--mask=m.png")
