@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 import transformers
 from PIL import Image
 
@@ -31,9 +32,13 @@ class DepthModel:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         """(H, W), along the optical axis."""
+        size, is_zoe = image.size[::-1], self._model.config.model_type == "zoedepth"
+        # ZoeDepth's processor needs torchvision to undo its padding, so it gets none.
+        inputs = self._processor(images=image, return_tensors="pt", **({"do_pad": False} if is_zoe else {}))
         with torch.no_grad():
-            outputs = self._model(**self._processor(images=image, return_tensors="pt").to(self._model.device))
-        sizes = {"target_sizes": [image.size[::-1]]}
-        if self._model.config.model_type == "zoedepth":  # It pads its input.
-            sizes["source_sizes"] = sizes["target_sizes"]
-        return np.asarray(self._processor.post_process_depth_estimation(outputs, **sizes)[0]["predicted_depth"].cpu())
+            outputs = self._model(**inputs.to(self._model.device))
+        if is_zoe:
+            depth = F.interpolate(outputs.predicted_depth[None], size, mode="bilinear")[0, 0]
+        else:
+            depth = self._processor.post_process_depth_estimation(outputs, target_sizes=[size])[0]["predicted_depth"]
+        return np.asarray(depth.cpu())

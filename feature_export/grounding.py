@@ -19,9 +19,10 @@ from dreamtraj_jax.data.images import box_mask
 from feature_export.backbone import default_device
 from feature_export.pretrained import load_strictly, model_folder
 
-# The scores at which a match counts: outright, and if it stands alone. OWL-ViT scores small or plain things low.
+# The scores at which a match counts: outright, and if it is small and stands alone. OWL-ViT scores such things low.
 _THRESHOLDS = {"grounding-dino": (0.25, 0.25), "owlvit": (0.1, 0.02), "owlv2": (0.1, 0.1)}
 _ALONE = 4  # Times the runner-up's score.
+_SMALL = 0.15  # Of the image. The background, too, stands alone with a low score, whatever is asked for.
 _COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink", "white", "black", "brown", "grey")
 _COLOUR_MARGIN = 0.3  # In logits.
 _CANDIDATES = 4
@@ -33,10 +34,13 @@ class Candidate(NamedTuple):
     box: tuple[float, ...]  # x0, y0, x1, y1
 
 
+def _area(box: Sequence[float]) -> float:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
 def _overlap(a: Sequence[float], b: Sequence[float]) -> float:
     """The share of the smaller box that lies in the other."""
-    common = np.subtract(np.minimum(a[2:], b[2:]), np.maximum(a[:2], b[:2])).clip(0).prod()
-    return float(common / max(min(np.subtract(box[2:], box[:2]).prod() for box in (a, b)), 1e-9))
+    return _area([*map(max, a[:2], b[:2]), *map(min, a[2:], b[2:])]) / max(min(_area(a), _area(b)), 1e-9)
 
 
 def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -66,10 +70,11 @@ def choose(
 ) -> Candidate:
     """The one clear match among distinct candidates, best first."""
     best, second, *_ = *(candidate.score for candidate in candidates), 0.0, 0.0
-    if best < thresholds[best > _ALONE * second]:
-        cause = f"nothing in the image clearly matches {phrase!r}"
-    elif second >= tie * best:
+    small = bool(candidates) and _area(candidates[0].box) < _SMALL * image.width * image.height
+    if best >= thresholds[1] and second >= tie * best:
         cause = f"two things in the image match {phrase!r} about equally"
+    elif best < thresholds[small and best > _ALONE * second]:
+        cause = f"nothing in the image clearly matches {phrase!r}"
     else:
         return candidates[0]
     listed = "; ".join(f"{score:.3f} at {','.join(f'{side:.0f}' for side in box)}" for score, box in candidates)

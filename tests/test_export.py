@@ -222,7 +222,8 @@ def test_unlabelled_clips_of_any_shape_export_and_are_not_scored(clips, tmp_path
         *export(
             write_rows(tmp_path, [*rows, {"id": "tall", "image": "tall.jpg", "instruction": "lift it"}]),
             tmp_path / "out",
-        )
+        ),
+        "--config.grounding.detector=",
     )
-    assert "1 clips have no mask" in said
+    assert "1 clips have no mask, so the whole frame" in said
     assert (len(load_records(tmp_path / "out")), load_records(tmp_path / "out").unlabelled) == (1, 1)

@@ -15,6 +15,10 @@ MASK = GREY > 128
     [Image.fromarray(GREY).convert(mode) for mode in ("L", "LA", "P", "RGB", "RGBA")]
     + [Image.fromarray(GREY.astype(np.uint16) * 257)],
 )
+def depth_under(mask, path, scale):
+    return images.depth_under(mask, images.load_depth(path, mask.shape[::-1], scale))
+
+
 def test_grey_palette_alpha_and_16_bit_all_give_the_same_image(tmp_path, saved):
     saved.save(tmp_path / "a.png")
     assert_array_equal(images.load_image(tmp_path / "a.png"), np.dstack([GREY] * 3))
@@ -73,9 +77,9 @@ def test_a_box_is_x_then_y():
 def test_sensor_depth_needs_its_unit_and_ignores_holes(tmp_path):
     depth = np.where(GREY > 220, 1500, 0).astype(np.uint16)
     Image.fromarray(depth).save(tmp_path / "d.png")
-    assert images.depth_under(MASK, tmp_path / "d.png", 0.001) == 1.5
+    assert depth_under(MASK, tmp_path / "d.png", 0.001) == 1.5
     with pytest.raises(InputError, match="unknown unit"):
-        images.depth_under(MASK, tmp_path / "d.png", None)
+        depth_under(MASK, tmp_path / "d.png", None)
 
 
 def test_a_mask_with_soft_edges_or_saved_as_jpeg(tmp_path):
@@ -89,4 +93,4 @@ def test_a_mask_with_soft_edges_or_saved_as_jpeg(tmp_path):
 def test_a_colourised_depth_picture_is_refused(tmp_path):
     Image.fromarray(GREY).convert("RGB").save(tmp_path / "d.png")
     with pytest.raises(InputError, match="colour picture"):
-        images.depth_under(MASK, tmp_path / "d.png", 0.001)
+        depth_under(MASK, tmp_path / "d.png", 0.001)

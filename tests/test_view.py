@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import re
 import shutil
 import signal
@@ -19,7 +18,7 @@ from dreamtraj.viewer.stage import PREDICTED, SAMPLES
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=90_000)
 
 
 @contextlib.contextmanager
@@ -33,32 +32,31 @@ def viewing(*flags):
             page = playwright.chromium.launch(executable_path=CHROMIUM, args=options).new_page(
                 viewport={"width": 900, "height": 500}
             )
-            page.set_default_timeout(120_000)
+            page.set_default_timeout(30_000)
             page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())  # It must work offline.
             page.goto(address)
+            page.add_style_tag(content=".mantine-Notification-root {display: none}")  # Of software rendering.
             yield page
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 0
 
 
-def scene(page):
-    canvas = page.locator("canvas").first
-    picture = Image.open(io.BytesIO(page.screenshot(clip=canvas.bounding_box()))).convert("RGB")
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{len(os.listdir(folder))}.png")
-    return np.asarray(picture, int)
-
-
 def where(page, colour):
-    """The canvas's pixels (x, y) that are about this colour."""
-    return np.argwhere(np.abs(scene(page) - colour).max(-1) < 25)[:, ::-1]
+    """The canvas's pixels (x, y) that are bright in the channels that this colour is, and dark in the others."""
+    picture = Image.open(io.BytesIO(page.screenshot(clip=page.locator("canvas").first.bounding_box()))).convert("RGB")
+    pixels, bright = np.asarray(picture, int), np.array(colour) > 128
+    return np.argwhere(pixels[..., bright].min(-1) - pixels[..., ~bright].max(-1) > 50)[:, ::-1]
+
+
+def field(page, label):
+    return page.get_by_text(label, exact=True).locator("xpath=following::*[self::input or self::textarea][1]")
 
 
 def test_load_click_type_and_predict(tmp_path):
     # A mark off the centre both ways shows that a click lands on the pixel that is under it.
     photo = np.full((90, 120, 3), 90, np.uint8)
-    photo[15:35, 80:100] = (0, 0, 255)
+    photo[55:75, 80:100] = (0, 0, 255)
     Image.fromarray(photo).save(tmp_path / "photo.png")
     (tmp_path / "text.png").write_text("no image")
     with viewing() as page:
@@ -66,27 +64,27 @@ def test_load_click_type_and_predict(tmp_path):
         expect(status).to_contain_text("Click the object")
         page.get_by_role("button", name="Predict").click()
         expect(status).to_contain_text("depth: given map")
-        wait_until(lambda: len(where(page, PREDICTED)) > 30, 60)
+        wait_until(lambda: len(where(page, PREDICTED)) > 30 and len(where(page, SAMPLES)) > 30, 30)
 
         page.locator("input[type=file]").set_input_files(tmp_path / "text.png")
         expect(status).to_contain_text("the file cannot be read as an image")
         page.locator("input[type=file]").set_input_files(tmp_path / "photo.png")
         expect(status).to_contain_text("Loaded an image of 120x90")
-        wait_until(lambda: len(where(page, (0, 0, 255))) > 500 and not len(where(page, PREDICTED)), 60)
+        wait_until(lambda: len(where(page, (0, 0, 255))) > 500 and not len(where(page, PREDICTED)), 30)
         page.locator("canvas").first.click(
             position=dict(zip("xy", where(page, (0, 0, 255)).mean(0), strict=True)), force=True
         )
         expect(status).to_contain_text("The object is at pixel")
-        assert [int(x) for x in re.findall(r"\d+", status.inner_text())] == pytest.approx([89.5, 24.5], abs=2)
+        assert [int(x) for x in re.findall(r"\d+", status.inner_text())] == pytest.approx([89.5, 64.5], abs=2)
 
-        page.get_by_label("Instruction").fill("lift the <b>blue</b> cube")
-        page.get_by_label("Depth (m)").fill("0.6")
-        page.get_by_label("fx,fy,cx,cy").fill("150,150,60,45")
+        field(page, "Instruction").fill("lift the <b>blue</b> cube")
+        field(page, "Depth (m)").fill("0.6")
+        field(page, "fx,fy,cx,cy").fill("150,150,60,45")
         page.get_by_role("button", name="Predict").click()
         expect(status).to_contain_text("object: given point")
         for text in ("lift the <b>blue</b> cube", " m and turns", "depth: given distance"):
             expect(status).to_contain_text(text)
-        wait_until(lambda: len(where(page, PREDICTED)) > 10 and len(where(page, SAMPLES)) > 5, 60)
+        wait_until(lambda: len(where(page, PREDICTED)) > 10, 30)
 
 
 @pytest.mark.filterwarnings("ignore:An input array is constant")
@@ -99,10 +97,10 @@ def test_browsing_a_run(run, clips):
         expect(status).to_contain_text("12 of 24")
         page.get_by_role("button", name="Worse").click()
         expect(status).to_contain_text(f"{rows[np.argsort(errors)[12]]['id']}, 13 of 24")
-        page.get_by_label("Clip id").fill(rows[errors.argmax()]["id"])
+        field(page, "Clip id").fill(rows[errors.argmax()]["id"])
         for text in ("24 of 24", rows[errors.argmax()]["instruction"], f"ADE {errors.max():.2f} cm"):
             expect(status).to_contain_text(text)
-        wait_until(lambda: len(where(page, PREDICTED)) > 10, 60)
+        wait_until(lambda: len(where(page, PREDICTED)) > 10, 30)
 
 
 def test_mistakes(run, clips):

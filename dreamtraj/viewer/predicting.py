@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from dreamtraj.photo import Photo
 from dreamtraj.viewer.stage import PREDICTED, SAMPLES, Stage
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 _HELP = "Click the object, or leave it to be found from the instruction. Drag to look around."
 
 
-def _tinted(image: Image.Image, mask: np.ndarray) -> Image.Image:
-    return Image.composite(
-        Image.blend(image, Image.new("RGB", image.size, PREDICTED), 0.4), image, Image.fromarray(mask)
-    )
+def _outlined(image: Image.Image, mask: np.ndarray) -> Image.Image:
+    pixels, width = np.array(image), max(image.size) // 400 + 1
+    pixels[mask & ~ndimage.minimum_filter(mask, 2 * width + 1)] = 255
+    return Image.fromarray(pixels)
 
 
 class Predicting:
@@ -95,7 +96,7 @@ class Predicting:
             self._candidates.image, self._candidates.visible = np.asarray(error.picture), True
             raise InputError(f"{error}. Click the object") from None
         depth = found.depth if found.metric else None
-        self._stage.show_photo(_tinted(found.image, found.mask), found.intrinsics, depth, found.poses[0, 2, 3])
+        self._stage.show_photo(_outlined(found.image, found.mask), found.intrinsics, depth, found.poses[0, 2, 3])
         self._stage.show_paths("samples", found.samples, SAMPLES, bold=False)
         self._stage.show_paths("best estimate", found.poses[None], PREDICTED)
         self._stage.say(found.instruction, *found.summary())

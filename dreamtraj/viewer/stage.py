@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 
 from dreamtraj_jax.data.errors import InputError
 
-PREDICTED, TRUE, SAMPLES = (255, 210, 31), (255, 255, 255), (255, 140, 0)
+PREDICTED, TRUE, SAMPLES = (255, 210, 31), (255, 255, 255), (0, 170, 200)
 _MOST_POINTS, _LONGEST_SIDE = 100_000, 1024
 
 
@@ -61,7 +61,13 @@ class Stage:
         fov = 2 * math.atan(size[1] / 2 / intrinsics[1])
         self._shown = [
             scene.add_camera_frustum(
-                "/camera", fov, size[0] / size[1], scale=0.03 * distance, thickness=0.002 * distance, color=TRUE
+                "/camera",
+                fov,
+                size[0] / size[1],
+                scale=0.03 * distance,
+                thickness=1.5,
+                thickness_units="screen",
+                color=TRUE,
             )
         ]
         if depth is not None:
@@ -87,10 +93,8 @@ class Stage:
         """Trajectories (K, T, 4, 4). Bold ones carry their axes."""
         scene, points = self.server.scene, poses[..., :3, 3]
         segments = np.stack([points[:, :-1], points[:, 1:]], 2).reshape(-1, 2, 3)
-        thickness = self._unit * (0.006 if bold else 0.001)
-        self._shown.append(
-            scene.add_line_segments(f"/{name}", segments, np.array(colour, np.uint8), thickness=thickness)
-        )
+        width: Any = {"thickness": 9 if bold else 1, "thickness_units": "screen"}
+        self._shown.append(scene.add_line_segments(f"/{name}", segments, np.array(colour, np.uint8), **width))
         if bold:
             marked = poses[:, ::4].reshape(-1, 4, 4)
             turns = Rotation.from_matrix(marked[:, :3, :3]).as_quat(scalar_first=True)

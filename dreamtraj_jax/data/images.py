@@ -159,7 +159,7 @@ def load_depth(source: Source, size: tuple[int, int], scale: float | None) -> np
     if scale is None and values.dtype.kind != "f":
         raise InputError(f"{path} holds whole numbers of unknown unit; set depth_scale (mm for millimetres)")
     known = np.isfinite(values) & (values > 0) & (values != 2**16 - 1)
-    metres = np.where(known, values.astype(np.float32) * (scale or 1.0), np.nan)[..., 0]
+    metres = np.where(known, values.astype(float) * (scale or 1.0), np.nan)[..., 0]
     if known.any() and np.nanmin(metres) > _FARTHEST_M:
         raise InputError(f"{path} has nothing nearer than {_FARTHEST_M} m; set depth_scale (mm for millimetres)")
     return metres
