@@ -20,6 +20,7 @@ import dreamtraj
 from dreamtraj.photo import Photo
 from dreamtraj.predictor import Predictor
 from dreamtraj_jax.data.clips import Clip, load_clips
+from dreamtraj_jax.reader.saved import Model
 from feature_export.depth import DepthModel
 from feature_export.grounding import Grounder
 from feature_export.wan.backbone import WanBackbone
@@ -30,8 +31,8 @@ STAGES = {
     "segment": (Grounder, "from_box"),
     "estimate depth": (DepthModel, "__call__"),
     "backbone": (WanBackbone, "read"),
-    "Reader": (Predictor, "_draws"),
-    "poses and spread": (Predictor, "_trajectory"),
+    "Reader": (Model, "draws"),
+    "poses and spread": (Predictor, "_in_the_cameras_frame"),
     "write files": (dreamtraj.Trajectory, "save"),
 }
 
@@ -80,7 +81,8 @@ def main() -> None:
         figures = {name: stage_ms(predictions) for name, predictions in cases.items()}
         print(*(f"{name}: {stages}" for name, stages in figures.items()), sep="\n")
         for name, folder in {"one image": dreamtraj.EXAMPLE, "100 images": work / "clips-22-100"}.items():
-            elapsed = command_seconds("predict", f"--clips={folder}", f"--out={work / name}")
+            with tempfile.TemporaryDirectory() as out:
+                elapsed = command_seconds("predict", f"--clips={folder}", f"--out={out}")
             print(f"The command, from cold, on {name}: {elapsed:.1f} s")
     print(json.dumps({"warm_per_second": round(1e3 / figures["a given mask and depth"]["all"], 2)}))
 

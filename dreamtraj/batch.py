@@ -1,24 +1,28 @@
-"""Predictions for many images, each in a folder of its own. One that fails does not stop the rest."""
+"""Predictions for many images, in a folder each. One that fails does not stop the rest, and a rerun resumes."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from dreamtraj.photo import Photo
+from dreamtraj.trajectory import CANDIDATES, TRAJECTORY
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound
-from dreamtraj_jax.data.files import STAMP, safe_name, write_json
+from dreamtraj_jax.data.files import STAMP, digest, read_json, safe_name, write_json, write_text
 from dreamtraj_jax.data.predictions import save_predictions
 
 if TYPE_CHECKING:
     from dreamtraj.predictor import Predictor, Scene
 
 INDEX, PREDICTIONS = "batch.json", "predictions.npz"
+_DONE = ".inputs"  # A digest of all that made the trajectory beside it.
 _AT_A_TIME = 16
 
 
@@ -33,7 +37,7 @@ def look(predictor: Predictor, photo: Photo, out: Path) -> Scene:
     try:
         return predictor.look(photo)
     except NotFound as error:
-        raise error.with_picture(out / "candidates.png") from None
+        raise error.with_picture(out / CANDIDATES) from None
 
 
 def check_folder(out: Path) -> None:
@@ -41,30 +45,64 @@ def check_folder(out: Path) -> None:
         raise InputError(f"{out} holds another command's results, which could be lost; choose another --out")
 
 
+def _finished(folder: Path, fingerprint: str) -> bool:
+    return (folder / _DONE).exists() and (folder / TRAJECTORY).exists() and (folder / _DONE).read_text() == fingerprint
+
+
+def _predict_some(
+    predictor: Predictor, photos: Mapping[str, Callable[[], Photo]], out: Path, rate_hz: float | None
+) -> dict[str, str]:
+    """Writes those not yet done from the same inputs, and gives the cause for each that fails."""
+    from dreamtraj.predictor import NO_DEPTH
+
+    failures, scenes, fingerprints = dict[str, str](), {}, {}
+
+    @contextlib.contextmanager
+    def attempt(name: str) -> Iterator[Path]:
+        try:
+            yield out / safe_name(name)
+        except ModelUnavailable:
+            raise
+        except InputError as error:
+            failures[name] = str(error)
+
+    for name, read in photos.items():
+        with attempt(name) as folder:
+            photo = read()
+            fields = (x if isinstance(x, np.ndarray | Image.Image) else repr(x) for x in vars(photo).values())
+            fingerprints[name] = digest(predictor.identity, repr((rate_hz, photo.image.size)), *fields)
+            if not _finished(folder, fingerprints[name]):
+                scenes[name] = look(predictor, photo, folder)
+    for (name, scene), readout in zip(scenes.items(), predictor.read(list(scenes.values())), strict=True):
+        with attempt(name) as folder:
+            trajectory = predictor.trajectory(scene, readout)
+            (folder / _DONE).unlink(missing_ok=True)
+            trajectory.save(folder, rate_hz)
+            if not any(note.startswith(NO_DEPTH) for note in scene.notes):  # Another time the model may be there.
+                write_text(folder / _DONE, fingerprints[name])
+    return failures
+
+
 def predict_batch(
     predictor: Predictor, photos: Mapping[str, Callable[[], Photo]], out: Path, rate_hz: float | None = None
 ) -> Outcome:
     """`photos` reads each image by name. Those in metres also go into predictions.npz, which `evaluate` scores."""
-    names, failures, notes, metric = list(photos), dict[str, str](), dict[str, None](), dict[str, np.ndarray]()
+    for summary in (PREDICTIONS, INDEX):  # They would be out of date if this stopped half way.
+        (out / summary).unlink(missing_ok=True)
+    names, failures = list(photos), dict[str, str]()
     with tqdm(desc="predict", total=len(names), unit="image", mininterval=2) as progress:
         for start in range(0, len(names), _AT_A_TIME):
-            scenes = {}
-            for name in names[start : start + _AT_A_TIME]:
-                try:
-                    scenes[name] = look(predictor, photos[name](), out / safe_name(name))
-                except ModelUnavailable:
-                    raise
-                except InputError as error:
-                    failures[name] = str(error)
-            for name, trajectory in zip(scenes, predictor.follow(list(scenes.values())), strict=True):
-                trajectory.save(out / safe_name(name), rate_hz)
-                notes |= dict.fromkeys(trajectory.notes)
-                metric |= {name: trajectory.poses} if trajectory.metric else {}
-            progress.update(min(_AT_A_TIME, len(names) - start))
+            some = {name: photos[name] for name in names[start : start + _AT_A_TIME]}
+            failures |= _predict_some(predictor, some, out, rate_hz)
+            progress.update(len(some))
     folders = {name: safe_name(name) for name in names if name not in failures}
+    notes, metric = dict[str, None](), {}
+    for name, folder in folders.items():
+        saved = read_json(out / folder / TRAJECTORY)
+        notes |= dict.fromkeys(saved["notes"])
+        if saved["metric"]:
+            metric[name] = np.array(saved["poses"])
     write_json(out / INDEX, {"folders": folders, "failures": failures})
     if metric:
         save_predictions(out / PREDICTIONS, list(metric), np.array(list(metric.values())))
-    else:
-        (out / PREDICTIONS).unlink(missing_ok=True)
     return Outcome(failures, list(notes))

@@ -38,11 +38,15 @@ class Hints(TypedDict, total=False):
 
 
 def _source(value: Any) -> Any:
-    return as_path(value) if isinstance(value, str | os.PathLike) else value
+    if isinstance(value, str | os.PathLike):
+        return as_path(value)
+    if not isinstance(value, Image.Image) and not hasattr(value, "__array__"):
+        raise InputError(f"a {type(value).__name__} is no file, Pillow image or array")
+    return value if isinstance(value, Image.Image) else np.asarray(value)
 
 
 def _intrinsics(value: Any, size: tuple[int, int]) -> np.ndarray:
-    if np.shape(value) == (3, 3):
+    if np.array(value, object).shape == (3, 3):
         (fx, skew, cx), (below, fy, cy), last = np.asarray(value).tolist()
         if skew or below or last != [0, 0, 1]:
             raise InputError("the matrix must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]")
@@ -64,7 +68,7 @@ def _box(value: Any, size: tuple[int, int]) -> tuple[float, ...]:
 
 
 def _depth(value: Any, scale: float | None, size: tuple[int, int]) -> float | np.ndarray:
-    if not isinstance(value, os.PathLike) and np.ndim(value) == 0 and re.fullmatch(r"[-+.,\de]+|nan|inf", str(value)):
+    if isinstance(value, str | int | float | np.number) and re.fullmatch(r"[-+.,\de]+|nan|inf", str(value)):
         if scale is not None:
             raise InputError("a number is always metres; depth_scale is for depth maps")
         return images.plausible_depth(number(value, positive=True))

@@ -16,6 +16,7 @@ from dreamtraj_configs import stored_config
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.caveats import pocket_caveat
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable
+from dreamtraj_jax.data.files import digest
 from dreamtraj_jax.data.phrases import object_phrase
 from dreamtraj_jax.data.weights import LOCATIONS
 from dreamtraj_jax.evaluation import spread
@@ -27,6 +28,7 @@ from feature_export.backbone import Query, Readout, load_trained_backbone
 from feature_export.depth import DepthModel
 from feature_export.grounding import Grounder
 
+NO_DEPTH = "No depth was estimated"
 _CHANGEABLE = ("predict.", "grounding.", "machine.", *(f"export.{key}" for key in LOCATIONS))
 
 
@@ -61,7 +63,14 @@ class Predictor:
 
     def predict(self, image: Pixels, instruction: str, **hints: Unpack[Hints]) -> Trajectory:
         """The trajectory for a file, a Pillow image or an RGB array (H, W, 3) of uint8."""
-        return self.follow([self.look(Photo.read(image, instruction, **hints))])[0]
+        return self.follow(self.look(Photo.read(image, instruction, **hints)))
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Changes with the weights, and with any setting that decides a prediction."""
+        model = self._model
+        settings = {**model.config, "machine": None}, model.weights_digest, model.duration_s, model.spread_scale
+        return digest(repr(settings), *model.parameters.values(), *model.normaliser)
 
     @functools.cached_property
     def _depth_model(self) -> DepthModel | ModelUnavailable:
@@ -88,7 +97,7 @@ class Predictor:
         if not (has_intrinsics and self.config.predict.depth_model):  # Without intrinsics, depth gives no metres.
             return None, "none", []
         if isinstance(model := self._depth_model, ModelUnavailable):
-            return None, "none", [f"No depth was estimated: {model}"]
+            return None, "none", [f"{NO_DEPTH}: {model}"]
         note = "Depth is estimated from the image alone, and every length shares its error, often a factor of two."
         return model(photo.image), f"estimated by {self.config.predict.depth_model}", [note]
 
@@ -107,20 +116,25 @@ class Predictor:
         sources = {"object": object_source, "depth": depth_source, "intrinsics": camera_source, "duration_s": duration}
         return Scene(photo, mask, distance, depth_map, intrinsics, sources, notes)
 
-    def follow(self, scenes: Sequence[Scene]) -> list[Trajectory]:
-        """The rest of `predict`. A large backbone moves to the GPU once for all the scenes."""
+    def follow(self, scene: Scene) -> Trajectory:
+        """The rest of `predict`."""
+        return self.trajectory(scene, self.read([scene])[0])
+
+    def read(self, scenes: Sequence[Scene]) -> list[Readout]:
+        """A large backbone moves to the GPU once for all the scenes."""
         instructions = {scene.photo.instruction for scene in scenes}
         for unused in self._instructions - instructions:
             self._backbone.forget(unused)
         self._instructions = instructions
-        readouts = self._backbone.read([Query(s.photo.image, s.photo.instruction, s.mask) for s in scenes])
-        return [self._trajectory(scene, self._draws(readout)) for scene, readout in zip(scenes, readouts, strict=True)]
+        return (
+            self._backbone.read([Query(s.photo.image, s.photo.instruction, s.mask) for s in scenes]) if scenes else []
+        )
 
-    def _draws(self, readout: Readout) -> np.ndarray:
+    def trajectory(self, scene: Scene, readout: Readout) -> Trajectory:
         readout.require_finite()
-        return self._model.draws(Features(*(part[None] for part in readout)))
+        return self._in_the_cameras_frame(scene, self._model.draws(Features(*(part[None] for part in readout))))
 
-    def _trajectory(self, scene: Scene, draws: np.ndarray) -> Trajectory:
+    def _in_the_cameras_frame(self, scene: Scene, draws: np.ndarray) -> Trajectory:
         photo, size, scale = scene.photo, np.array(scene.photo.image.size), self._model.spread_scale
         metric = scene.distance is not None and scene.intrinsics is not None
         intrinsics = images.assumed_intrinsics(photo.image.size) if scene.intrinsics is None else scene.intrinsics
@@ -131,11 +145,14 @@ class Predictor:
             found = spread.estimate(draws, np.asarray(first)[None], intrinsics[None], size[None])
         poses, samples, radii = (part[0].astype(float) for part in found)
         position, rotation = (radii * np.array(scale or 1)).T
+        calibrated = bool(scale) and not scene.sources["depth"].startswith("estimated")
         duration = photo.duration_s or self._model.duration_s
         warnings = {
+            "The focal length from EXIF is wrong if the photo has been cropped.": scene.sources["intrinsics"] == "EXIF",
             "Scale-free: the object's first depth is 1. Metres need both depth and intrinsics.": not metric,
             "The training clips had no duration, so time runs from 0 to 1. duration_s sets it.": duration is None,
-            "The spread is not calibrated, and is probably too small.": len(samples) > 1 and not scale,
+            "The spread is not calibrated, and holds the truth less often than it says.": len(samples) > 1
+            and not calibrated,
         }
         notes = [*pocket_caveat(self.config.export.weights, ["unknown"]), *scene.notes]
         return Trajectory(
@@ -143,7 +160,7 @@ class Predictor:
             metric=metric,
             duration_s=duration,
             samples=samples,
-            spread=Spread(position, rotation, spread.COVERAGE, bool(scale)) if len(samples) > 1 else None,
+            spread=Spread(position, rotation, spread.COVERAGE, calibrated) if len(samples) > 1 else None,
             intrinsics=intrinsics,
             sources=scene.sources,
             notes=notes + [text for text, applies in warnings.items() if applies],

@@ -16,6 +16,7 @@ from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.files import as_path, write_bytes, write_json, write_text
 from dreamtraj_jax.data.poses import interpolate
 
+TRAJECTORY, CANDIDATES = "trajectory.json", "candidates.png"
 _MOST_POSES = 100_000
 
 
@@ -26,7 +27,7 @@ class Spread:
     position: np.ndarray  # (13,), in the trajectory's unit. Of the displacement: the first pose's error is not in it.
     rotation_deg: np.ndarray  # (13,)
     coverage: float  # How often each is to hold.
-    calibrated: bool  # If not, it holds that share of the samples, and the truth less often.
+    calibrated: bool  # On held-out clips with true depth. If not, it holds the truth less often.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +66,9 @@ class Trajectory:
         moved, turned = np.linalg.norm(end[:3, 3] - self.poses[0, :3, 3]), Rotation.from_matrix(end[:3, :3]).magnitude()
         lines = [f"The object moves {moved:.3f} {unit} and turns {np.degrees(turned):.0f}°."]
         if spread := self.spread:
+            kind = f"{spread.coverage:.0%}" if spread.calibrated else "uncalibrated"
             radii = f"{spread.position[-1]:.3f} {unit} and {spread.rotation_deg[-1]:.0f}°"
-            lines.append(f"At its end, the {spread.coverage:.0%} spread of {len(self.samples)} samples is {radii}.")
+            lines.append(f"At its end, the {kind} spread of {len(self.samples)} samples is {radii}.")
         return [*lines, *(f"{name}: {source}" for name, source in self.sources.items()), *self.notes]
 
     def overlay(self) -> bytes:
@@ -101,4 +103,5 @@ class Trajectory:
         out = as_path(folder)
         write_bytes(out / "overlay.png", self.overlay())
         write_text(out / "trajectory.tum", self._tum(times, poses))
-        write_json(out / "trajectory.json", content)
+        write_json(out / TRAJECTORY, content)
+        (out / CANDIDATES).unlink(missing_ok=True)

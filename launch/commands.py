@@ -134,7 +134,7 @@ def train(arguments: Arguments) -> None:
     if any(left := (used["clips_without_poses"], used["clips_not_exported"])):
         print("Left out: {} clips with no poses and {} that failed to export.".format(*left))
     if config.predict.calibrate and not used["spread_calibrated"]:
-        print("There are too few clips to calibrate the spread; that takes about 100.")
+        print("There are too few clips to calibrate the spread; that takes about 100, in 5 groups or more.")
 
 
 @command(_CLIPS, required("predictions", "A .npz with ids (N,) and poses (N, 13, 4, 4)."), OUT, configurable=False)

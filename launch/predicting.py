@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -95,7 +96,7 @@ def predict(arguments: Arguments) -> None:
 
     photo, out = Photo.read(arguments.image, arguments.instruction, "--", **_hints(arguments)), arguments.path("out")
     predictor = _predictor(arguments)
-    (trajectory,) = predictor.follow([batch.look(predictor, photo, out)])
+    trajectory = predictor.follow(batch.look(predictor, photo, out))
     trajectory.save(out, arguments.rate)
     print(*trajectory.summary(), f"Wrote trajectory.json, trajectory.tum and overlay.png in {out}", sep="\n")
 
@@ -138,8 +139,10 @@ def view(arguments: Arguments) -> None:
         require_extra("export")
         if arguments.image:
             photo = Photo.read(arguments.image, arguments.instruction or "move it", "--", **_hints(arguments))
+        elif hints := [name for name in arguments.given() if name in _HINTS]:
+            raise InputError(f"--{hints[0]} goes with --image")
         else:
-            photo = Photo.from_clip(load_clips(dreamtraj.EXAMPLE)[0])
+            photo = Photo.from_clip(dataclasses.replace(load_clips(dreamtraj.EXAMPLE)[0], mask=None))
         page = Predicting(
             _predictor(arguments), photo, arguments.instruction or ("" if arguments.image else photo.instruction)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -107,5 +108,8 @@ def wait_for(submitted: Sequence[submitit.Job[int]]) -> list[str]:
         if not all(task.paths.result_pickle.exists() and task.exception() is None for task in tasks):
             failures.append(f"job {job.job_id} was cancelled or killed; see {job.paths.stdout}")
         elif any(job.results()):
-            failures.append(f"job {job.job_id} failed: {(job.stdout() or '').rpartition('error: ')[2].splitlines()[0]}")
+            cause = re.findall(r"^error: (.*)", job.stdout() or "", re.MULTILINE) or [
+                f"status {max(job.results(), key=abs)}"
+            ]
+            failures.append(f"job {job.job_id} failed: {cause[-1]}; see {job.paths.stdout}")
     return failures

@@ -39,6 +39,8 @@ def _parse(argv: Sequence[str]) -> Arguments:
 
 def _sweep(name: str, argv: list[str]) -> list[Job]:
     from dreamtraj_configs import get_sweep
+    from dreamtraj_jax.data.files import digest, read_json, read_stamp
+    from dreamtraj_jax.data.record_writer import PLAN
     from dreamtraj_jax.evaluation.comparison import begin_sweep
 
     runs, given = get_sweep(name), _parse(argv)
@@ -48,7 +50,10 @@ def _sweep(name: str, argv: list[str]) -> list[Job]:
             if both := [key for key in run if key in given.overrides]:
                 raise InputError(f"{both[0]} is set by both the sweep and --config.{both[0]}")
             commands.learning_config(_parse(line))
-    folders = begin_sweep(given.path("out"), runs)
+    records = given.path("records")
+    made_from = read_stamp(records, "records")["settings"] | {"clips": digest(repr(read_json(records / PLAN)))}
+    shared = commands.learning_config(given).to_dict() | {"machine": None, "records": made_from}
+    folders = begin_sweep(given.path("out"), runs, shared)
     return [
         Job([*line, f"--out={out}"], os.fspath(given.path("out"))) for line, out in zip(lines, folders, strict=True)
     ]

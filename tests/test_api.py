@@ -1,5 +1,8 @@
 """The Python API, on arrays."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import QUICK, random_poses, read_json, read_rows, succeed
@@ -79,6 +82,7 @@ def test_another_number_of_samples_is_not_called_calibrated(row):
     ("image", "hints", "message"),
     [
         (np.zeros((8, 8, 3)), {}, r"image: the array holds float64 of shape \(8, 8, 3\)"),
+        ([[[0, 0, 0]]], {}, "a list is no file"),
         (np.zeros((3, 8, 8), np.uint8), {}, "not RGB as uint8"),
         (np.zeros((8, 6, 3), np.uint8), {"mask": np.ones((6, 8))}, "mask: the array is 8x6, but the image is 6x8"),
         (np.zeros((8, 8, 3), np.uint8), {"intrinsics": np.array([[8, 0, 0], [0, 8, 0], [4, 4, 1]])}, "the matrix must"),
@@ -116,3 +120,11 @@ def test_score_matches_scipy_and_checks_its_input():
         dreamtraj.score(predicted[1:], true)
     with pytest.raises(dreamtraj.InputError, match=r"predicted, clip 0: pose 0 .* transposed"):
         dreamtraj.score(predicted.swapaxes(-1, -2), true)
+
+
+def test_the_guides_code_runs(tmp_path, monkeypatch):
+    guide, names = (Path(__file__).parents[1] / "docs/python.md").read_text(), {}
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), names)
+    assert_allclose(names["poses"].cpu()[:, :3, 3], names["trajectory"].poses[:, :3, 3], atol=0.01)
+    assert names["trajectory"].poses[-1, 1, 3] < names["trajectory"].poses[0, 1, 3] - 0.03  # It rises.

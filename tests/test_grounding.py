@@ -48,6 +48,9 @@ def overlap(mask):
         ("can you pick up and shake the t-shirt?", "t-shirt"),
         ("use the knife to cut the bread", "knife"),
         ("put this cup there", "cup"),
+        ("go hand me the red mug", "red mug"),
+        ("I want you to push the 7up can further away", "7up can"),
+        ("reach for the cup and turn it 90 degrees", "cup"),
         ("open the top drawer", "top drawer"),
     ],
 )
@@ -131,6 +134,7 @@ def test_export_grounds_clips_with_no_mask(clips, tmp_path):
 def test_depth_is_estimated_when_only_the_intrinsics_are_known(predictor):
     found = predictor.predict(IMAGE, "lift it", mask=MASK, intrinsics=INTRINSICS)
     assert (found.metric, found.sources["depth"]) == (True, "estimated by Intel/zoedepth-nyu-kitti")
+    assert not found.spread.calibrated
     assert found.poses[0, 2, 3] == pytest.approx(np.median(found.depth[found.mask]))
     true = np.asarray(Image.open(dreamtraj.EXAMPLE / "depth.png"))
     assert np.corrcoef(found.depth.ravel(), true.ravel())[0, 1] > 0.7

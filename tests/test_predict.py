@@ -2,6 +2,7 @@ import json
 import shutil
 from unittest import mock
 
+import matplotlib.image
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -78,6 +79,9 @@ def test_a_sensors_depth_with_holes_equals_the_exact_map(predict, row, tmp_path)
     Image.fromarray(sensor).save(tmp_path / "sensor.png")
     np.save(tmp_path / "floats.npy", 1000 * exact)
     argv = *predict, f"--mask={row['mask']}", "--intrinsics=160,160,64,64"
+    matplotlib.image.imsave(tmp_path / "colours.png", np.where(sensor, exact, np.nan))  # Its holes are transparent.
+    assert "colour picture" in refusal(*argv, f"--depth={tmp_path}/colours.png", "--depth_scale=mm")
+    assert "check its unit" in refusal(*argv, f"--depth={row['depth']}", "--depth_scale=mm")
     for name in ("sensor.png", "floats.npy"):
         assert "set depth_scale" in refusal(*argv, f"--depth={tmp_path / name}")
         assert "depth: given map" in succeed(*argv, f"--depth={tmp_path / name}", "--depth_scale=mm")
@@ -94,6 +98,10 @@ def test_a_manifest_loads_the_models_once_and_can_be_scored(clips, tmp_path, mon
     message = refusal("predict", f"--clips={write_rows(tmp_path, [broken, *rows])}", f"--out={out}")
     assert "1 of 19 clips failed:\n  clip 'broken': image:" in message
     assert loads.call_count == 1
+    rows[2] |= {"instruction": "lift the red cube"}
+    with mock.patch.object(dreamtraj.Trajectory, "save", autospec=True, side_effect=dreamtraj.Trajectory.save) as save:
+        succeed("predict", f"--clips={write_rows(tmp_path, rows)}", f"--out={out}")
+    assert [call.args[0].instruction for call in save.call_args_list] == ["lift the red cube"]  # The rest were done.
     folders = read_json(out / "batch.json")["folders"]
     assert {path.parent.name for path in tmp_path.glob("out/*/trajectory.json")} == set(folders.values())
     alone = dreamtraj.load_model().predict(rows[1]["image"], rows[1]["instruction"], mask=rows[1]["mask"])

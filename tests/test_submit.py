@@ -40,11 +40,13 @@ def test_a_sweep_ends_in_one_table_even_if_a_run_fails(records, run, tmp_path):
     ]
     assert (same["train.seed"], other["train.seed"], failed["crossval.folds"], failed["ade_cm"]) == ("0", "1", "50", "")
     assert same["ade_cm"] != other["ade_cm"]
+    again = "submit", f"--sweep={tmp_path}/sweep.json", *crossval(records, out, "--config.train.steps=9")
+    assert "train.steps was 150 and is now 9" in refusal(*again)
     assert "was begun otherwise" in refusal("submit", "--sweep=seeds", *crossval(records, out))
 
 
 def test_a_formula_stays_text_in_the_table(tmp_path):
-    begin_sweep(tmp_path, [{"name": "=1+1"}])
+    begin_sweep(tmp_path, [{"name": "=1+1"}], {})
     assert "unfinished" in compare(tmp_path)
     assert "'=1+1" in (tmp_path / "comparison.csv").read_text()
 

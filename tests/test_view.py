@@ -49,8 +49,9 @@ def where(page, colour):
     return np.argwhere(pixels[..., bright].min(-1) - pixels[..., ~bright].max(-1) > 50)[:, ::-1]
 
 
-def field(page, label):
-    return page.get_by_text(label, exact=True).locator("xpath=following::*[self::input or self::textarea][1]")
+def type_in(page, label, text):
+    page.get_by_text(label, exact=True).locator("xpath=following::*[self::input or self::textarea][1]").fill(text)
+    page.wait_for_timeout(1000)  # Of changes faster than a person's, viser sends only the last.
 
 
 def test_load_click_type_and_predict(tmp_path):
@@ -77,9 +78,9 @@ def test_load_click_type_and_predict(tmp_path):
         expect(status).to_contain_text("The object is at pixel")
         assert [int(x) for x in re.findall(r"\d+", status.inner_text())] == pytest.approx([89.5, 64.5], abs=2)
 
-        field(page, "Instruction").fill("lift the <b>blue</b> cube")
-        field(page, "Depth (m)").fill("0.6")
-        field(page, "fx,fy,cx,cy").fill("150,150,60,45")
+        type_in(page, "Instruction", "lift the <b>blue</b> cube")
+        type_in(page, "Depth (m)", "0.6")
+        type_in(page, "fx,fy,cx,cy", "150,150,60,45")
         page.get_by_role("button", name="Predict").click()
         expect(status).to_contain_text("object: given point")
         for text in ("lift the <b>blue</b> cube", " m and turns", "depth: given distance"):
@@ -97,7 +98,7 @@ def test_browsing_a_run(run, clips):
         expect(status).to_contain_text("12 of 24")
         page.get_by_role("button", name="Worse").click()
         expect(status).to_contain_text(f"{rows[np.argsort(errors)[12]]['id']}, 13 of 24")
-        field(page, "Clip id").fill(rows[errors.argmax()]["id"])
+        type_in(page, "Clip id", rows[errors.argmax()]["id"])
         for text in ("24 of 24", rows[errors.argmax()]["instruction"], f"ADE {errors.max():.2f} cm"):
             expect(status).to_contain_text(text)
         wait_until(lambda: len(where(page, PREDICTED)) > 10, 30)

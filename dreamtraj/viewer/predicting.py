@@ -91,7 +91,7 @@ class Predicting:
         self._stage.say("Predicting…")
         self._candidates.visible = False
         try:
-            (found,) = self._predictor.follow([self._predictor.look(photo)])
+            found = self._predictor.follow(self._predictor.look(photo))
         except NotFound as error:
             self._candidates.image, self._candidates.visible = np.asarray(error.picture), True
             raise InputError(f"{error}. Click the object") from None

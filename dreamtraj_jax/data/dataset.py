@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import math
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,9 @@ import tensorflow_datasets as tfds
 
 from dreamtraj_jax.data import records
 from dreamtraj_jax.data.errors import InputError, reading
-from dreamtraj_jax.data.files import STAMP, read_stamp
+from dreamtraj_jax.data.files import STAMP, digest, read_stamp
 
 READOUTS = ("motion", "hidden", "text")
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,10 +59,10 @@ class Records:
     def digest(self) -> str:
         """Changes with anything that training or scoring uses."""
         if self.in_memory or not self.stored:
-            readouts = np.array(list(map(_digest, *(self[name] for name in READOUTS))))
+            readouts = np.array(list(map(digest, *(self[name] for name in READOUTS))))
         else:
             readouts = self.stored.digests
-        return _digest(
+        return digest(
             readouts, *(self[name] for name in ("id", "group", "poses", "intrinsics", "size", "symmetry_axis"))
         )
 
@@ -95,8 +87,8 @@ def load_records(folder: Path, memory_gb: float = math.inf) -> Records:
                 raise InputError(f"{path}: clip {row['id']!r} has more than one record")
             row |= {
                 "file": index,
-                "digest": _digest(*(row[name] for name in READOUTS)),
-                "frame": _digest(row.pop("thumbnail")),
+                "digest": digest(*(row[name] for name in READOUTS)),
+                "frame": digest(row.pop("thumbnail")),
             }
             for name in () if in_memory else READOUTS:
                 del row[name]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import filelock
+import numpy as np
 from etils import epath
 
 from dreamtraj_jax.data.errors import InputError, reading
@@ -42,10 +43,18 @@ def on_disk(path: Path) -> Iterator[Path]:
         yield copy
 
 
+def digest(*parts: Any) -> str:
+    """A short hash of texts and arrays."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part.encode() if isinstance(part, str) else np.ascontiguousarray(part).data)
+    return hashed.hexdigest()[:16]
+
+
 def safe_name(name: str) -> str:
     """A clip's name for a file: itself if any file system can tell it from all others, or a likeness and a digest."""
     likeness = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:80]
-    return name if likeness == name else f"{likeness}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return name if likeness == name else f"{likeness}-{digest(name)[:8]}"
 
 
 def absolute(path: Path) -> Path:

@@ -16,7 +16,7 @@ from dreamtraj_jax.data.poses import load_array
 MAX_PIXELS = 120_000_000
 _THUMBNAIL = 256
 _MOST_LABELS = 8
-_FARTHEST_M = 100
+_NEAREST_M, _FARTHEST_M = 0.01, 100
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".avif")
 
 Source = Path | Image.Image | np.ndarray
@@ -70,8 +70,8 @@ def load_image(source: Source) -> Image.Image:
     return image
 
 
-def _load_map(source: Source, size: tuple[int, int]) -> np.ndarray:
-    """Numbers (H, W, channels) for an image whose (width, height) is `size`. A cut-out gives its alpha."""
+def _load_map(source: Source, size: tuple[int, int], cut_out: bool = False) -> np.ndarray:
+    """Numbers (H, W, channels) for an image whose (width, height) is `size`. A `cut_out` may be its alpha."""
     path = _name(source)
     if isinstance(source, np.ndarray):
         values = source
@@ -79,7 +79,7 @@ def _load_map(source: Source, size: tuple[int, int]) -> np.ndarray:
         values = load_array(source)
     else:
         image = _open(source)
-        if "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
+        if cut_out and "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
             image = image.getchannel("A")
         values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
     if values.ndim not in (2, 3) or values.dtype.kind not in "bfiu" or values.shape[2:] not in ((), (1,), (3,)):
@@ -101,7 +101,7 @@ def _is_labelled(values: np.ndarray) -> bool:
 
 def load_mask(source: Source, size: tuple[int, int]) -> np.ndarray:
     """The object's pixels, bool (H, W): those above half the brightest value, or the opaque ones of a cut-out."""
-    channels, path = _load_map(source, size), _name(source)
+    channels, path = _load_map(source, size, cut_out=True), _name(source)
     values = channels.max(-1)
     if np.isnan(top := values.max()):
         raise InputError(f"{path} holds NaN")
@@ -145,6 +145,8 @@ def mask_centroid(mask: np.ndarray) -> np.ndarray:
 def plausible_depth(metres: float) -> float:
     if metres > _FARTHEST_M:
         raise InputError(f"{metres:g} m is past the limit of {_FARTHEST_M} m; is it in millimetres?")
+    if metres < _NEAREST_M:
+        raise InputError(f"a depth of {metres:g} m is under the limit of {_NEAREST_M} m; check its unit")
     return metres
 
 

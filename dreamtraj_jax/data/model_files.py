@@ -36,7 +36,7 @@ def relaid(tensors: Mapping[str, Any], layout: str) -> dict[str, Any]:
 def write_model(folder: Path, layout: str, description: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:
     """Writes the description last. A folder that holds another model is refused."""
     laid = relaid(tensors, layout)
-    if (folder / DESCRIPTION).exists() or any((folder / name).exists() for name in {FLAX, TORCH} - {layout}):
+    if any((folder / name).exists() for name in (DESCRIPTION, FLAX, TORCH)):
         old = read_tensors(folder / layout) if (folder / layout).exists() else {}
         if old.keys() != laid.keys() or not all(np.allclose(old[name], x, atol=1e-6) for name, x in laid.items()):
             raise InputError(f"{folder} already holds another model, which would be lost; choose another folder")

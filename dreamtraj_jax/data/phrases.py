@@ -7,7 +7,8 @@ import re
 
 from dreamtraj_jax.data.errors import InputError
 
-_POLITE = r"^(?:(?:please|now|then|robot|(?:can|could|would|will) you|\w+ly)\b[\s,]*)*"
+_OPENINGS = r"please|now|then|robot|go(?: and)?|(?:can|could|would|will) you|i (?:want|need) you to|try to|\w+ly"
+_POLITE = rf"^(?:(?:{_OPENINGS})\b[\s,]*)*"
 _DETERMINERS = {"the", "a", "an", "this", "that", "these", "those", "my", "your", "some"}
 _PARTICLES = {"up", "down", "out", "over", "off", "on", "away", "back", "around", "open", "aside", "in"}
 _PREPOSITIONS = {
@@ -33,7 +34,22 @@ _PREPOSITIONS = {
 # These end the phrase in "move the cup left", but not in "the left cup".
 _ADVERBS = {
     *("left", "right", "forward", "forwards", "backward", "backwards", "upward", "upwards", "downward", "downwards"),
-    *("clockwise", "anticlockwise", "counterclockwise", "upright", "upside", "sideways", "closer", "shut", "closed"),
+    *(
+        "clockwise",
+        "anticlockwise",
+        "counterclockwise",
+        "upright",
+        "upside",
+        "sideways",
+        "closer",
+        "nearer",
+        "further",
+        "farther",
+        "higher",
+        "lower",
+        "shut",
+        "closed",
+    ),
     *("slowly", "gently", "carefully", "quickly", "slightly", "please", "halfway"),
     *_PARTICLES,
 }
@@ -43,13 +59,13 @@ def _ends_phrase(words: list[str], index: int) -> bool:
     word, after = words[index], [*words[index + 1 :], "."][0]
     if word in _ADVERBS - _PREPOSITIONS and after[0].isalpha():
         return after in {"of", *_DETERMINERS, *_PREPOSITIONS} or _ends_phrase(words, index + 1)
-    return word in _ADVERBS | _PREPOSITIONS | _DETERMINERS or not word[0].isalpha()
+    return word in _ADVERBS | _PREPOSITIONS | _DETERMINERS or not word[0].isalnum() or word.isdigit()
 
 
 def object_phrase(instruction: str) -> str:
     """The noun phrase after the first verb: "blue block", of "Put the blue block in the green bowl"."""
     words = re.findall(r"[\w'-]+|[.,;:!?]", re.sub(_POLITE, "", instruction.lower().strip()))[:100]
-    rest = list(itertools.dropwhile(_PARTICLES.__contains__, words[1:]))
+    rest = list(itertools.dropwhile({*_PARTICLES, "me", "us", "for"}.__contains__, words[1:]))
     if rest[:1] == ["and"]:  # "Pick up and pour the kettle."
         rest = list(itertools.dropwhile(_PARTICLES.__contains__, rest[2:]))
     rest = rest[1:] if rest[:1] and rest[0] in _DETERMINERS else rest

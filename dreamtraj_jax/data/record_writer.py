@@ -35,7 +35,7 @@ from dreamtraj_jax.data.files import (
     write_json,
 )
 
-_PLAN = "clips.json"
+PLAN = "clips.json"
 _CLIPS_PER_FILE = 16  # The most work that a killed process loses.
 _FEWEST_FILES = 16  # So that even a small export can be shared out.
 
@@ -69,7 +69,7 @@ class RecordWriter:
         self._origin = records.origin(settings)
         self._lock = lock(folder / ".lock")
         digests = {name: _digest(clip) for name, clip in sorted(self._clips.items())}
-        claim(folder, records.KIND, settings, [records.INFO, "features.json", _PLAN, records.FAILURES], config=config)
+        claim(folder, records.KIND, settings, [records.INFO, "features.json", PLAN, records.FAILURES], config=config)
         with self._lock:
             ids = self._agree_on_clips(digests)
         size = min(_CLIPS_PER_FILE, math.ceil(len(ids) / _FEWEST_FILES))
@@ -77,7 +77,7 @@ class RecordWriter:
 
     def _agree_on_clips(self, digests: dict[str, str]) -> list[str]:
         """The ids that the folder was begun with. Only a clip that failed may since be mended, removed or put back."""
-        path = self._folder / _PLAN
+        path = self._folder / PLAN
         planned = read_json(path)["clips"] if path.exists() else digests
         failed = self.failures()
         for change, names in {

@@ -15,10 +15,10 @@ COMPARISON = "comparison.csv"
 _KIND = "sweep"
 
 
-def begin_sweep(out: Path, runs: Sequence[Mapping[str, Any]]) -> list[Path]:
-    """Claims a folder for these overrides, and gives each run's folder in it."""
+def begin_sweep(out: Path, runs: Sequence[Mapping[str, Any]], shared: Mapping[str, Any]) -> list[Path]:
+    """Claims a folder for these overrides of the `shared` settings, and gives each run's folder in it."""
     names = [f"run-{index:03d}" for index in range(len(runs))]
-    claim(out, _KIND, {"runs": dict(zip(names, runs, strict=True))}, [COMPARISON])
+    claim(out, _KIND, {**shared, "runs": dict(zip(names, runs, strict=True))}, [COMPARISON])
     return [out / name for name in names]
 
 

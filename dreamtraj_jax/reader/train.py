@@ -15,6 +15,7 @@ from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.folds import assign_folds
 from dreamtraj_jax.data.model_files import DESCRIPTION, FLAX
 from dreamtraj_jax.evaluation import spread
+from dreamtraj_jax.geometry.tokens import anchor_pose
 from dreamtraj_jax.learning.compiler import on_host
 from dreamtraj_jax.learning.processes import on_first
 from dreamtraj_jax.reader.fitting import Fitting
@@ -24,12 +25,18 @@ from dreamtraj_jax.reader.run_folder import full_config, run_folder
 from dreamtraj_jax.reader.saved import Model
 
 _MOST_HELD_OUT = 1000
+_FEWEST_GROUPS = 5
 _BATCH = 16
 
 
 def error_ratios(model: Model, records: Records, wanted: np.ndarray) -> np.ndarray:
-    """`spread.error_ratios` of the clips where `wanted` (N,) is true, each anchored at its true first pose."""
-    ratios = []
+    """`spread.error_ratios` of the clips where `wanted` (N,) is true.
+
+    Each is anchored as `predict` would anchor it, at its mask's centroid and depth, or lacking those at its true pose.
+    """
+    with on_host():
+        first = np.asarray(anchor_pose(records["anchor"], records["intrinsics"]))
+    first, ratios = np.where(np.isfinite(first).all((1, 2), keepdims=True), first, records["poses"][:, 0]), []
     for rows, features in Readouts(records):
         places, features = np.flatnonzero(wanted[rows] & (rows >= 0)), jax.device_get(features)
         for start in range(0, len(places), _BATCH):
@@ -38,16 +45,17 @@ def error_ratios(model: Model, records: Records, wanted: np.ndarray) -> np.ndarr
             true, *camera = (records[name][rows[part]] for name in ("poses", "intrinsics", "size"))
             with on_host():
                 ratios.append(
-                    spread.error_ratios(spread.estimate(draws, true[:, 0], *camera), true)[: len(places) - start]
+                    spread.error_ratios(spread.estimate(draws, first[rows[part]], *camera), true)[: len(places) - start]
                 )
     return np.concatenate(ratios)
 
 
 def _held_out(records: Records, config: ConfigDict) -> np.ndarray:
     """Whole groups, or none if they would be too few to calibrate on."""
-    parts = max(5, len(records) // _MOST_HELD_OUT)
-    if not config.predict.calibrate or len(np.unique(records["group"])) < parts:
+    groups = len(np.unique(records["group"]))
+    if not config.predict.calibrate or groups < _FEWEST_GROUPS:
         return np.zeros(len(records), bool)
+    parts = min(max(_FEWEST_GROUPS, len(records) // _MOST_HELD_OUT), groups)
     held_out = assign_folds(records["group"], parts, config.crossval.seed) == 0
     return held_out & (held_out.sum() >= spread.FEWEST_CLIPS)
 
