@@ -123,6 +123,13 @@ def train(
     }
 
 
+def evaluate(clips: Folder, predictions: Folder, out: Folder) -> dict[str, Any]:
+    """Scores a predictions.npz against a manifest's poses, writes metrics.json and a report, and gives the metrics."""
+    from dreamtraj_jax.evaluation.evaluate import evaluate
+
+    return evaluate(*map(as_path, (clips, predictions, out)))
+
+
 def score(
     predicted: ArrayLike,
     true: ArrayLike,

@@ -98,7 +98,7 @@ class Predictor:
             return None, "none", []
         if isinstance(model := self._depth_model, ModelUnavailable):
             return None, "none", [f"{NO_DEPTH}: {model}"]
-        note = "Depth is estimated from the image alone, and every length shares its error, often a factor of two."
+        note = "Depth is only estimated, and every length shares its error, which can pass a factor of two."
         return model(photo.image), f"estimated by {self.config.predict.depth_model}", [note]
 
     def look(self, photo: Photo) -> Scene:
@@ -126,9 +126,8 @@ class Predictor:
         for unused in self._instructions - instructions:
             self._backbone.forget(unused)
         self._instructions = instructions
-        return (
-            self._backbone.read([Query(s.photo.image, s.photo.instruction, s.mask) for s in scenes]) if scenes else []
-        )
+        queries = [Query(scene.photo.image, scene.photo.instruction, scene.mask) for scene in scenes]
+        return self._backbone.read(queries) if queries else []
 
     def trajectory(self, scene: Scene, readout: Readout) -> Trajectory:
         readout.require_finite()
@@ -151,8 +150,7 @@ class Predictor:
             "The focal length from EXIF is wrong if the photo has been cropped.": scene.sources["intrinsics"] == "EXIF",
             "Scale-free: the object's first depth is 1. Metres need both depth and intrinsics.": not metric,
             "The training clips had no duration, so time runs from 0 to 1. duration_s sets it.": duration is None,
-            "The spread is not calibrated, and holds the truth less often than it says.": len(samples) > 1
-            and not calibrated,
+            "The spread is not calibrated, and may be far too small.": len(samples) > 1 and not calibrated,
         }
         notes = [*pocket_caveat(self.config.export.weights, ["unknown"]), *scene.notes]
         return Trajectory(

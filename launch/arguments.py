@@ -88,6 +88,11 @@ class Arguments:
 
         return as_path(getattr(self, name))
 
+    def local_path(self, name: str) -> Path:
+        if "://" in getattr(self, name):
+            raise InputError(f"--{name} must be on a disk for this command, not in a bucket")
+        return self.path(name)
+
     def named_config(self) -> ConfigDict:
         """The config that --config names, by default pocket."""
         from dreamtraj_configs import get_config

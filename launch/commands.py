@@ -75,7 +75,7 @@ def _show(name: str, metrics: dict[str, object], out: Path) -> None:
 )
 def demo(arguments: Arguments) -> None:
     """Simulate clips, export them and cross-validate a Reader."""
-    config, out = arguments.named_config(), arguments.path("out")
+    config, out = arguments.named_config(), arguments.local_path("out")
     share_cores(_members(config))
     import dreamtraj
     from dreamtraj_jax.tabletop.simulate import simulate as simulate_clips
@@ -90,7 +90,7 @@ def simulate(arguments: Arguments) -> None:
     """Write clips of a simulated tabletop."""
     from dreamtraj_jax.tabletop.simulate import simulate as simulate_clips
 
-    manifest = simulate_clips(arguments.path("out"), arguments.count, arguments.seed)
+    manifest = simulate_clips(arguments.local_path("out"), arguments.count, arguments.seed)
     print(f"{arguments.count} clips are listed in {manifest}")
 
 
@@ -140,10 +140,11 @@ def train(arguments: Arguments) -> None:
 @command(_CLIPS, required("predictions", "A .npz with ids (N,) and poses (N, 13, 4, 4)."), OUT, configurable=False)
 def evaluate(arguments: Arguments) -> None:
     """Score anyone's predictions against the clips' poses."""
-    from dreamtraj_jax.evaluation.evaluate import evaluate as score
+    import dreamtraj
 
-    out = arguments.path("out")
-    _show("Predictions", score(arguments.path("clips"), arguments.path("predictions"), out), out)
+    _show(
+        "Predictions", dreamtraj.evaluate(arguments.clips, arguments.predictions, arguments.out), arguments.path("out")
+    )
 
 
 @command(OUT, extras=["sim", "export"])
@@ -156,5 +157,5 @@ def train_pocket(arguments: Arguments) -> None:
     from feature_export.pocket.train import train_pocket as train_backbone
 
     videos = ((episode.film(every=4).rgb, episode.task.instruction) for episode in episodes(Stream.BACKBONE, 0))
-    weights = train_backbone(videos, config, arguments.path("out"))
+    weights = train_backbone(videos, config, arguments.local_path("out"))
     print(f"Use the new backbone with --config.export.weights={weights.resolve()}")

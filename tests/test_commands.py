@@ -28,6 +28,8 @@ def test_help(name):
         ("export --out=x --clips=nowhere", "nowhere does not exist"),
         ("export --out=x --clips=c --shard=2/2", "0 <= I < N"),
         ("crossval --out=x --records=nowhere", "nowhere is no records folder"),
+        ("crossval --out=x --records=odd://a/b", "odd://a/b cannot be read as a path in a bucket"),
+        ("simulate --out=gs://a/b", "must be on a disk"),
         ("demo --config=papre", "unknown config 'papre'"),
         ("demo --config.train.stpes=3", "unknown config key 'train.stpes'; did you mean 'train.steps'?"),
         ("demo --config.train.steps=1.5", "train.steps: 1.5 is not a whole number"),

@@ -29,7 +29,11 @@ def is_remote(path: Path | str) -> bool:
 
 def as_path(name: str | os.PathLike[str]) -> Path:
     """A local path, or for gs://… an `epath.Path`, which has the methods that this project uses."""
-    return cast(Path, epath.Path(name)) if is_remote(os.fspath(name)) else Path(name).expanduser()
+    if not is_remote(os.fspath(name)):
+        return Path(name).expanduser()
+    with reading(name, "a path in a bucket"):  # An unknown scheme, or a lack of credentials, shows here.
+        (path := epath.Path(name)).exists()
+    return cast(Path, path)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -24,7 +24,6 @@ from dreamtraj_jax.data.clips import Clip
 from dreamtraj_jax.data.errors import InputError, some
 from dreamtraj_jax.data.files import (
     FORMAT_VERSION,
-    as_path,
     claim,
     file_size,
     lock,
@@ -46,7 +45,7 @@ def _digest(clip: Clip) -> str:
     for name, value in vars(clip).items():
         if isinstance(value, os.PathLike):
             # A file that cannot be read fails its own clip later, and must not stop the others here.
-            with contextlib.suppress(OSError), on_disk(as_path(value)) as local, local.open("rb") as file:
+            with contextlib.suppress(OSError), on_disk(cast(Path, value)) as local, local.open("rb") as file:
                 value = hashlib.file_digest(file, "sha256").hexdigest()
         elif isinstance(value, np.ndarray):
             value = np.rint(value * 1e6).astype(int).tolist()  # Machines differ in the last bits of a resampled pose.
