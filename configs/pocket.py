@@ -2,7 +2,7 @@
 
     dreamtraj demo
 
-That takes two minutes on two cores. docs/benchmarks.md has its scores.
+That takes under two minutes on two cores. docs/benchmarks.md has its scores.
 """
 
 from __future__ import annotations

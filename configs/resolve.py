@@ -68,11 +68,13 @@ def stored_config(settings: Mapping[str, Any], overrides: Mapping[str, Any] | No
 def from_file(name: str, kind: str) -> Any:
     """The content of a .json file, or what a .py file's get_KIND() returns. None if `name` is neither."""
     path = as_path(name)
-    if path.suffix not in (".py", ".json"):
+    if path.suffix.lower() not in (".py", ".json"):
         return None
     with reading(path, f"a {kind}"), on_disk(path) as local:
         content = (
-            json.loads(local.read_bytes()) if path.suffix == ".json" else runpy.run_path(str(local))[f"get_{kind}"]()
+            json.loads(local.read_bytes())
+            if path.suffix.lower() == ".json"
+            else runpy.run_path(str(local))[f"get_{kind}"]()
         )
         return content.to_dict() if isinstance(content, ConfigDict) else content
 
