@@ -60,7 +60,7 @@ Case = tuple[str, Image.Image, str, tuple[int, ...] | None]  # Its set, the imag
 
 def first_frame(folder: Path, episode: str, camera: int) -> Image.Image:
     with av.open(folder / "videos" / episode / f"{camera}.mp4") as video:
-        return next(video.decode(video=0)).to_image()  # type: ignore[union-attr]
+        return next(video.decode(video=0)).to_image()
 
 
 def real_cases(folder: Path) -> Iterator[Case]:
@@ -97,7 +97,7 @@ def main() -> None:
     grounder = Grounder(settings)
     with work_folder() as work:
         for kind, *case in (*(real_cases(DROID) if DROID.is_dir() else ()), *tabletop_cases(work)):
-            counts[kind].append(verdict(grounder, *case))  # type: ignore[arg-type]
+            counts[kind].append(verdict(grounder, *case))
     print(json.dumps({kind: collections.Counter(found) for kind, found in counts.items()}))
 
 
