@@ -6,6 +6,7 @@ from helpers import random_poses
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
+from dreamtraj_jax.data.poses import AT_REST
 from dreamtraj_jax.geometry import so3, tokens
 
 INTRINSICS, SIZE = np.array([500.0, 450.0, 310.0, 250.0]), np.array([640.0, 480.0])
@@ -75,7 +76,7 @@ def test_token_layout():
     poses[:, :3, 3] = [0, 0, 1], [0.2, -0.4, 2]
     poses[1, :3, :3] = Rotation.from_euler("z", 90, degrees=True).as_matrix()
     moved = [500 * 0.1 / 640, 450 * -0.2 / 480, np.log(2), 0, 1, 0, -1, 0, 0]
-    assert_allclose(tokens.encode(poses, INTRINSICS, SIZE), [tokens.AT_REST, moved], atol=1e-6)
+    assert_allclose(tokens.encode(poses, INTRINSICS, SIZE), [AT_REST, moved], atol=1e-6)
 
 
 def test_decode_inverts_encode():

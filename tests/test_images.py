@@ -10,15 +10,15 @@ GREY = np.random.default_rng(0).integers(0, 256, (6, 10), np.uint8)
 MASK = GREY > 128
 
 
+def depth_under(mask, path, scale):
+    return images.depth_under(mask, images.load_depth(path, mask.shape[::-1], scale))
+
+
 @pytest.mark.parametrize(
     "saved",
     [Image.fromarray(GREY).convert(mode) for mode in ("L", "LA", "P", "RGB", "RGBA")]
     + [Image.fromarray(GREY.astype(np.uint16) * 257)],
 )
-def depth_under(mask, path, scale):
-    return images.depth_under(mask, images.load_depth(path, mask.shape[::-1], scale))
-
-
 def test_grey_palette_alpha_and_16_bit_all_give_the_same_image(tmp_path, saved):
     saved.save(tmp_path / "a.png")
     assert_array_equal(images.load_image(tmp_path / "a.png"), np.dstack([GREY] * 3))

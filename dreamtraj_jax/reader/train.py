@@ -24,7 +24,7 @@ from dreamtraj_jax.reader.readouts import Readouts
 from dreamtraj_jax.reader.run_folder import full_config, run_folder
 from dreamtraj_jax.reader.saved import Model
 
-_MOST_HELD_OUT = 1000
+_MOST_HELD_OUT = 400  # The more the twin lacks, the worse it is than the Reader, and the wider the spread comes out.
 _FEWEST_GROUPS = 5
 _BATCH = 16
 
