@@ -16,12 +16,12 @@ from dreamtraj.photo import Photo
 from dreamtraj.trajectory import CANDIDATES, TRAJECTORY
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound
 from dreamtraj_jax.data.files import STAMP, digest, read_json, safe_name, write_json, write_text
-from dreamtraj_jax.data.predictions import save_predictions
+from dreamtraj_jax.data.predictions import PREDICTIONS, save_predictions
 
 if TYPE_CHECKING:
     from dreamtraj.predictor import Predictor, Scene
 
-INDEX, PREDICTIONS = "batch.json", "predictions.npz"
+INDEX = "batch.json"
 _DONE = ".inputs"  # A digest of all that made the trajectory beside it.
 _AT_A_TIME = 16
 

@@ -89,7 +89,9 @@ class Arguments:
         return as_path(getattr(self, name))
 
     def local_path(self, name: str) -> Path:
-        if "://" in getattr(self, name):
+        from dreamtraj_jax.data.files import is_remote
+
+        if is_remote(getattr(self, name)):
             raise InputError(f"--{name} must be on a disk for this command, not in a bucket")
         return self.path(name)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from absl import flags
 from dreamtraj_jax.data.errors import InputError, Terminated
 
 from . import commands, predicting, submit
+from .jobs import TERMINATED
 
 _COMMANDS = {
     "demo": commands.demo,
@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except Terminated as stop:
         print(stop, file=sys.stderr)
-        return 128 + signal.SIGTERM
+        return TERMINATED
     except KeyboardInterrupt:
         print("interrupted; the same command carries on", file=sys.stderr)
         return 130

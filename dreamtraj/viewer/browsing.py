@@ -13,14 +13,14 @@ from dreamtraj.viewer.stage import PREDICTED, TRUE, Stage
 from dreamtraj_jax.data.clips import load_clips
 from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.images import assumed_intrinsics
-from dreamtraj_jax.data.predictions import load_predictions, predicted_ids
+from dreamtraj_jax.data.predictions import PREDICTIONS, load_predictions, predicted_ids
 from dreamtraj_jax.evaluation.metrics import clip_errors
 from dreamtraj_jax.geometry.tokens import apply_motion, motion
 
 
 class Browsing:
     def __init__(self, run: Path, clips: Path) -> None:
-        path = run / "predictions.npz" if run.is_dir() else run
+        path = run / PREDICTIONS if run.is_dir() else run
         ids = set(predicted_ids(path))
         with about("--clips"):
             self._clips = [clip for clip in load_clips(clips, ["image"]) if clip.id in ids and clip.poses is not None]

@@ -12,6 +12,8 @@ from dreamtraj_jax.data.errors import InputError, about, reading, some
 from dreamtraj_jax.data.files import FORMAT_VERSION, check_version, on_disk, replacing
 from dreamtraj_jax.data.poses import TOKENS, PoseError, checked, in_front
 
+PREDICTIONS = "predictions.npz"
+
 
 def save_predictions(path: Path, ids: Sequence[str], poses: np.ndarray) -> None:
     with replacing(path) as partial:

@@ -25,6 +25,7 @@ from dreamtraj_jax.data.errors import InputError, some
 from dreamtraj_jax.data.files import (
     FORMAT_VERSION,
     claim,
+    digest,
     file_size,
     lock,
     on_disk,
@@ -41,7 +42,7 @@ _FEWEST_FILES = 16  # So that even a small export can be shared out.
 
 def _digest(clip: Clip) -> str:
     """Changes with a clip's fields and the content of its files, not with where they lie."""
-    digest = hashlib.sha256()
+    fields = []
     for name, value in vars(clip).items():
         if isinstance(value, os.PathLike):
             # A file that cannot be read fails its own clip later, and must not stop the others here.
@@ -49,8 +50,8 @@ def _digest(clip: Clip) -> str:
                 value = hashlib.file_digest(file, "sha256").hexdigest()
         elif isinstance(value, np.ndarray):
             value = np.rint(value * 1e6).astype(int).tolist()  # Machines differ in the last bits of a resampled pose.
-        digest.update(repr((name, value)).encode())
-    return digest.hexdigest()[:16]
+        fields.append(repr((name, value)))
+    return digest(*fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,8 +82,8 @@ class RecordWriter:
         failed = self.failures()
         for change, names in {
             "is new": [name for name in digests if name not in planned],
-            "is gone": [name for name, digest in planned.items() if digest and name not in digests],
-            "has changed": [name for name, digest in digests.items() if planned.get(name) not in (digest, None)],
+            "is gone": [name for name, stored in planned.items() if stored and name not in digests],
+            "has changed": [name for name, now in digests.items() if planned.get(name) not in (now, None)],
         }.items():
             if names := [name for name in names if name not in failed]:
                 raise InputError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +15,7 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from dreamtraj_jax.data.errors import reading
-from dreamtraj_jax.data.files import FORMAT_VERSION, on_disk, read_json
+from dreamtraj_jax.data.files import FORMAT_VERSION, digest, on_disk, read_json
 from dreamtraj_jax.data.poses import TOKENS
 
 Record = dict[str, Any]
@@ -54,7 +53,7 @@ def schema() -> Any:
 
 def origin(settings: Mapping[str, Any]) -> str:
     """What each record carries of the format version, backbone and readout settings that made it."""
-    return f"{FORMAT_VERSION}:{hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]}"
+    return f"{FORMAT_VERSION}:{digest(json.dumps(settings, sort_keys=True))}"
 
 
 def file_name(index: int, count: int) -> str:

@@ -14,7 +14,7 @@ from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import write_json
 from dreamtraj_jax.data.folds import assign_folds
-from dreamtraj_jax.data.predictions import save_predictions
+from dreamtraj_jax.data.predictions import PREDICTIONS, save_predictions
 from dreamtraj_jax.evaluation import baselines
 from dreamtraj_jax.evaluation.report import METRICS_FILE, REPORT_FILE, Example, write_results
 from dreamtraj_jax.evaluation.summary import Scorer
@@ -24,7 +24,7 @@ from dreamtraj_jax.learning.processes import on_first
 from dreamtraj_jax.reader.fitting import Fit, Fitting
 from dreamtraj_jax.reader.run_folder import full_config, run_folder
 
-_PREDICTIONS, _FOLDS = "predictions.npz", "folds.json"
+_FOLDS = "folds.json"
 _BLIND = "instruction_only"
 _MAPS = {"groups": "group", "clips": "id"}
 
@@ -78,7 +78,7 @@ def cross_validate(records: Records, config: ConfigDict, out: Path) -> dict[str,
     """Writes metrics.json, predictions.npz, folds.json and report.html in `out`, and returns the metrics."""
     folds, seed = config.crossval.folds, config.crossval.seed
     fold = assign_folds(records["group"], folds, seed)
-    with run_folder(out, "crossval", records, config, [METRICS_FILE, REPORT_FILE, _PREDICTIONS, _FOLDS]):
+    with run_folder(out, "crossval", records, config, [METRICS_FILE, REPORT_FILE, PREDICTIONS, _FOLDS]):
         maps = {key: dict(zip(records[name].tolist(), fold.tolist(), strict=True)) for key, name in _MAPS.items()}
         on_first(lambda: write_json(out / _FOLDS, {"folds": folds, "seed": seed, **maps}))
         result = fit_folds(records, fold, config, out)
@@ -92,7 +92,7 @@ def cross_validate(records: Records, config: ConfigDict, out: Path) -> dict[str,
             return Example(record["id"], record["instruction"], thumbnail, record["intrinsics"], record["size"])
 
         def write() -> None:
-            save_predictions(out / _PREDICTIONS, records["id"], predicted)
+            save_predictions(out / PREDICTIONS, records["id"], predicted)
             losses = result.trained.losses.reshape(-1, folds, config.train.steps).transpose(2, 0, 1)
             settings = full_config(config, records)
             write_results(out, "Reader", metrics, predicted, records["poses"], example, losses, settings)

@@ -1,4 +1,4 @@
-"""One Reader on all the clips. A twin trains beside it without a fifth of them, which then calibrate the spread."""
+"""One Reader on all the clips. A twin trains beside it without some of them, which then calibrate the spread."""
 
 from __future__ import annotations
 
