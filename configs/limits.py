@@ -77,6 +77,7 @@ def check(config: ConfigDict) -> None:
         "cascade.guidance": (config.cascade.guidance >= 1, "at least 1, which turns guidance off"),
         "cascade.frame_stride": (config.cascade.frame_stride in (1, 2, 3, 4, 6, 8, 12), "a factor of 48, up to 12"),
         "export.shifted_views": (not export.shifted_views or export.kind == "wan", "false for DINOv2"),
+        "export.gestures": (not export.gestures or export.kind == "wan", "empty for DINOv2"),
         "reader.members": (reader.members <= 16, "at most 16"),
         "grounding.tie": (config.grounding.tie <= 1, "at most 1"),
         "predict.samples": (config.predict.samples <= 1024, "at most 1024"),

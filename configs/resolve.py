@@ -16,13 +16,14 @@ from dreamtraj_jax.data.errors import InputError, about, reading
 from dreamtraj_jax.data.files import as_path, on_disk
 from dreamtraj_jax.data.weights import LOCATIONS, POCKET
 
-from . import best, fast, limits, paper, pocket
+from . import best, fast, gestures, limits, paper, pocket
 from .backbones import BACKBONES
 
 _RECIPES: dict[str, Callable[[str], ConfigDict]] = {
     "paper": paper.get_config,
     "fast": fast.get_config,
     "best": best.get_config,
+    "gestures": gestures.get_config,
 }
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
 

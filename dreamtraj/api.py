@@ -41,8 +41,9 @@ def _model_folder(folder: Folder | None) -> Path:
 def load_model(folder: Folder | None = None, overrides: Overrides | None = None) -> Predictor:
     """A Reader with its backbone, ready to `predict`: a folder of `train` or `to_torch`, or by default pocket's."""
     from dreamtraj.predictor import Predictor
+    from dreamtraj_jax.reader.saved import GESTURE_READER
 
-    return Predictor(_model_folder(folder), overrides or {})
+    return Predictor(_model_folder(folder), overrides or {}, GESTURE_READER if folder is None else None)
 
 
 def to_torch(folder: Folder | None, out: Folder) -> None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from tqdm import tqdm
 
 from dreamtraj.photo import Photo
 from dreamtraj.trajectory import CANDIDATES, TRAJECTORY
-from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound
+from dreamtraj_jax.data.errors import InputError, NotFound, noting
 from dreamtraj_jax.data.files import STAMP, digest, read_json, safe_name, write_json, write_text
 from dreamtraj_jax.data.predictions import PREDICTIONS, save_predictions
 
@@ -57,25 +56,16 @@ def _predict_some(
 
     failures, scenes, fingerprints = dict[str, str](), {}, {}
 
-    @contextlib.contextmanager
-    def attempt(name: str) -> Iterator[Path]:
-        try:
-            yield out / safe_name(name)
-        except ModelUnavailable:
-            raise
-        except InputError as error:
-            failures[name] = str(error)
-
     for name, read in photos.items():
-        with attempt(name) as folder:
-            photo = read()
+        with noting(failures, name):
+            photo, folder = read(), out / safe_name(name)
             fields = (x if isinstance(x, np.ndarray | Image.Image) else repr(x) for x in vars(photo).values())
-            fingerprints[name] = digest(predictor.identity, repr((rate_hz, photo.image.size)), *fields)
+            fingerprints[name] = digest(predictor.identity(photo), repr((rate_hz, photo.image.size)), *fields)
             if not _finished(folder, fingerprints[name]):
                 scenes[name] = look(predictor, photo, folder)
     for (name, scene), readout in zip(scenes.items(), predictor.read(list(scenes.values())), strict=True):
-        with attempt(name) as folder:
-            trajectory = predictor.trajectory(scene, readout)
+        with noting(failures, name):
+            trajectory, folder = predictor.trajectory(scene, readout), out / safe_name(name)
             (folder / _DONE).unlink(missing_ok=True)
             trajectory.save(folder, rate_hz)
             if not any(note.startswith(NO_DEPTH) for note in scene.notes):  # Another time the model may be there.
@@ -96,13 +86,14 @@ def predict_batch(
             failures |= _predict_some(predictor, some, out, rate_hz)
             progress.update(len(some))
     folders = {name: safe_name(name) for name in names if name not in failures}
-    notes, metric = dict[str, None](), {}
+    notes, metric, pointed = dict[str, None](), {}, False
     for name, folder in folders.items():
         saved = read_json(out / folder / TRAJECTORY)
         notes |= dict.fromkeys(saved["notes"])
+        pointed |= "gesture" in saved["sources"]
         if saved["metric"]:
             metric[name] = np.array(saved["poses"])
     write_json(out / INDEX, {"folders": folders, "failures": failures})
     if metric:
-        save_predictions(out / PREDICTIONS, list(metric), np.array(list(metric.values())))
+        save_predictions(out / PREDICTIONS, list(metric), np.array(list(metric.values())), gestures=pointed or None)
     return Outcome(failures, list(notes))

@@ -12,26 +12,29 @@ import numpy as np
 from PIL import Image
 
 from dreamtraj_jax.data import images
-from dreamtraj_jax.data.clips import Clip, depth_unit, number, numbers
+from dreamtraj_jax.data.clips import Clip, depth_unit, number, numbers, pixel, require_gestures
 from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.exif import exif_intrinsics
 from dreamtraj_jax.data.files import as_path
 
 Pixels = str | os.PathLike[str] | Image.Image | np.ndarray
 Numbers = Sequence[float] | np.ndarray | str
+ASSUMED = "assumed"
 _LONGEST_INSTRUCTION = 10_000
 
 
 class Hints(TypedDict, total=False):
-    """What may be known beside the image and the instruction. Give at most one of the first four."""
+    """What may be known beside the image and the instruction. Give at most one of the first four.
+
+    With `there`, `this` is half of a gesture, and may join one of the others.
+    """
 
     mask: Pixels | None  # The object's pixels, (H, W).
     box: Numbers | None  # x0, y0, x1, y1 around it.
     this: Numbers | None  # x, y on it.
     object: str | None  # Its name, where the instruction's first noun phrase will not do.
-    depth: (
-        Pixels | float | None
-    )  # Its distance along the optical axis in metres, or a map (H, W) with 0 or NaN for holes.
+    there: Numbers | None  # x, y where its middle is to end.
+    depth: Pixels | float | None  # Its distance along the optical axis in metres, or a map with 0 or NaN for holes.
     depth_scale: float | str | None  # The map's unit: "mm", "cm", "m", or metres.
     intrinsics: Numbers | None  # fx, fy, cx, cy, or the 3x3 matrix.
     duration_s: float | str | None
@@ -53,13 +56,6 @@ def _intrinsics(value: Any, size: tuple[int, int]) -> np.ndarray:
         value = fx, fy, cx, cy
     images.check_intrinsics(found := np.array(numbers(value, 4)), size)
     return found
-
-
-def _point(value: Any, size: tuple[int, int]) -> tuple[float, ...]:
-    x, y = numbers(value, 2)
-    if not (0 <= x < size[0] and 0 <= y < size[1]) or 0 < max(x, y) < 1:
-        raise InputError(f"{x:g},{y:g} is no pixel of the {size[0]}x{size[1]} image")
-    return x, y
 
 
 def _box(value: Any, size: tuple[int, int]) -> tuple[float, ...]:
@@ -84,11 +80,19 @@ class Photo:
     mask: np.ndarray | None = None
     box: tuple[float, ...] | None = None
     this: tuple[float, ...] | None = None
+    there: tuple[float, ...] | None = None
     object: str | None = None
     depth: float | np.ndarray | None = None  # In metres.
     intrinsics: np.ndarray | None = None
     duration_s: float | None = None
     exif_intrinsics: np.ndarray | None = None
+
+    @property
+    def camera(self) -> tuple[str, np.ndarray]:
+        """The best intrinsics to be had, after where they came from."""
+        known = {"given": self.intrinsics, "EXIF": self.exif_intrinsics}
+        assumed = ASSUMED, images.assumed_intrinsics(self.image.size)
+        return next(((source, x) for source, x in known.items() if x is not None), assumed)
 
     @classmethod
     def read(cls, image: Pixels, instruction: str, prefix: str = "", **hints: Unpack[Hints]) -> Self:
@@ -96,7 +100,8 @@ class Photo:
         if unknown := sorted(hints.keys() - Hints.__annotations__.keys()):
             raise TypeError(f"unknown argument {unknown[0]!r}")
         given: dict[str, Any] = {name: value for name, value in hints.items() if value is not None}
-        if len(ways := [prefix + name for name in ("mask", "box", "this", "object") if name in given]) > 1:
+        rivals = ("mask", "box", "object") if "there" in given else ("mask", "box", "this", "object")
+        if len(ways := [prefix + name for name in rivals if name in given]) > 1:
             raise InputError(f"{ways[0]} and {ways[1]} both say which object moves; give one")
         if not isinstance(instruction, str) or not 0 < len(instruction.strip()) <= _LONGEST_INSTRUCTION:
             raise InputError(f"{prefix}instruction: it must be text of 1 to {_LONGEST_INSTRUCTION:,} characters")
@@ -109,7 +114,8 @@ class Photo:
         parsers: dict[str, Any] = {
             "mask": lambda value, size: images.load_mask(_source(value), size),
             "box": _box,
-            "this": _point,
+            "this": pixel,
+            "there": pixel,
             "object": lambda value, _: " ".join(str(value).split()),
             "depth": lambda value, size: _depth(value, scale, size),
             "intrinsics": _intrinsics,
@@ -121,14 +127,17 @@ class Photo:
         return cls(picture, " ".join(instruction.split()), exif_intrinsics=exif_intrinsics(picture), **given)
 
     @classmethod
-    def from_clip(cls, clip: Clip) -> Self:
-        """Never its poses."""
+    def from_clip(cls, clip: Clip, gesture: bool = False) -> Self:
+        """Never its poses, and its gesture only if asked."""
         assert clip.image is not None
+        require_gestures([clip] * gesture)
         return cls.read(
             clip.image,
             clip.instruction,
             mask=clip.mask,
-            object=None if clip.mask else clip.object or None,
+            this=clip.this if gesture else None,
+            there=clip.there if gesture else None,
+            object=None if clip.mask or gesture else clip.object or None,
             depth=clip.depth,
             depth_scale=clip.depth_scale if clip.depth else None,
             intrinsics=clip.intrinsics,

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dreamtraj.photo import Hints, Photo, Pixels
+from dreamtraj.photo import ASSUMED, Hints, Photo, Pixels
 from dreamtraj.trajectory import Spread, Trajectory
 from dreamtraj_configs import stored_config
 from dreamtraj_jax.data import images
@@ -18,6 +18,7 @@ from dreamtraj_jax.data.caveats import pocket_caveat
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable
 from dreamtraj_jax.data.files import digest
 from dreamtraj_jax.data.phrases import object_phrase
+from dreamtraj_jax.data.taps import reads_gestures
 from dreamtraj_jax.data.weights import LOCATIONS
 from dreamtraj_jax.evaluation import spread
 from dreamtraj_jax.geometry.tokens import anchor_pose
@@ -40,37 +41,73 @@ class Scene:
     mask: np.ndarray
     distance: float | None  # The object's depth in metres.
     depth: np.ndarray | None
-    intrinsics: np.ndarray | None
+    intrinsics: np.ndarray
     sources: dict[str, str]
     notes: list[str]
 
+    @property
+    def query(self) -> Query:
+        gesture = None if self.photo.there is None else np.array([self.photo.this, self.photo.there])
+        return Query(self.photo.image, self.photo.instruction, self.mask, gesture)
 
-class Predictor:
-    """What `load_model` gives. The readout settings come from the model, so they cannot drift from its training."""
+
+class _Reading:
+    """A Reader and its backbone. The readout settings come from the model, so they cannot drift from its training."""
 
     def __init__(self, folder: Path, overrides: Mapping[str, Any]) -> None:
-        if fixed := [key for key in overrides if not key.startswith(_CHANGEABLE)]:
-            raise InputError(f"config {fixed[0]} has no effect here: only {', '.join(_CHANGEABLE)} may change")
         model = load_model(folder)
         self.config = config = stored_config(model.config, overrides)
         # The factors were measured for one number of samples and of steps.
         same = all(config.predict[key] == model.config["predict"][key] for key in ("samples", "steps"))
-        self._model = dataclasses.replace(
+        self.model = dataclasses.replace(
             model, config=config.to_dict(), spread_scale=model.spread_scale if same else None
         )
-        self._backbone = load_trained_backbone(self._model.config, model.weights_digest)
-        self._grounder, self._instructions = Grounder(config.grounding), set[str]()
+        self._backbone, self._instructions = load_trained_backbone(self.model.config, model.weights_digest), set[str]()
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Changes with the weights, and with any setting that decides a prediction."""
+        model = self.model
+        settings = {**model.config, "machine": None}, model.weights_digest, model.duration_s, model.spread_scale
+        return digest(repr(settings), *model.parameters.values(), *model.normaliser)
+
+    def read(self, queries: Sequence[Query]) -> list[Readout]:
+        instructions = {query.instruction for query in queries}
+        for unused in self._instructions - instructions:
+            self._backbone.forget(unused)
+        self._instructions = instructions
+        return self._backbone.read(queries)
+
+
+class Predictor:
+    """What `load_model` gives. `for_gestures` is a second model, which is loaded when a photo first has `there`."""
+
+    def __init__(self, folder: Path, overrides: Mapping[str, Any], for_gestures: Path | None = None) -> None:
+        if fixed := [key for key in overrides if not key.startswith(_CHANGEABLE)]:
+            raise InputError(f"config {fixed[0]} has no effect here: only {', '.join(_CHANGEABLE)} may change")
+        self._load = functools.cache(functools.partial(_Reading, overrides=overrides))
+        self.config = self._load(folder).config
+        self.needs_gesture, self._grounder = reads_gestures(self.config.export), Grounder(self.config.grounding)
+        self._folders = {True: for_gestures, False: None} | {self.needs_gesture: folder}
+
+    @property
+    def takes_gesture(self) -> bool:
+        return self._folders[True] is not None
+
+    def _reading(self, photo: Photo) -> _Reading:
+        if folder := self._folders[photo.there is not None]:
+            return self._load(folder)
+        if self.needs_gesture:
+            raise InputError("this model reads gestures, so it needs `there`: the pixel where the object is to end")
+        raise InputError("this model cannot follow `there`; train one on records of the recipe `gestures`")
 
     def predict(self, image: Pixels, instruction: str, **hints: Unpack[Hints]) -> Trajectory:
         """The trajectory for a file, a Pillow image or an RGB array (H, W, 3) of uint8."""
         return self.follow(self.look(Photo.read(image, instruction, **hints)))
 
-    @functools.cached_property
-    def identity(self) -> str:
-        """Changes with the weights, and with any setting that decides a prediction."""
-        model = self._model
-        settings = {**model.config, "machine": None}, model.weights_digest, model.duration_s, model.spread_scale
-        return digest(repr(settings), *model.parameters.values(), *model.normaliser)
+    def identity(self, photo: Photo) -> str:
+        """Of the model that would read this photo."""
+        return self._reading(photo).identity
 
     @functools.cached_property
     def _depth_model(self) -> DepthModel | ModelUnavailable:
@@ -86,7 +123,7 @@ class Predictor:
             return photo.mask, "given mask"
         if photo.box is not None:
             return self._grounder.from_box(photo.image, photo.box), f"given box{outlined}"
-        if photo.this is not None:
+        if photo.this is not None and not photo.object:
             return self._grounder.from_point(photo.image, photo.this), f"given point{outlined}"
         phrase = photo.object or object_phrase(photo.instruction)
         return self._grounder.from_words(photo.image, phrase), f"{phrase!r}, found by {settings.detector}{outlined}"
@@ -103,17 +140,19 @@ class Predictor:
 
     def look(self, photo: Photo) -> Scene:
         """The first stage of `predict`."""
-        mask, object_source = self._find_object(photo)
-        cameras = {"given": photo.intrinsics, "EXIF": photo.exif_intrinsics}
-        camera_source, intrinsics = next(((k, x) for k, x in cameras.items() if x is not None), ("assumed", None))
-        depth, depth_source, notes = self._find_depth(photo, intrinsics is not None)
+        model, (mask, object_source) = self._reading(photo).model, self._find_object(photo)
+        camera_source, intrinsics = photo.camera
+        depth, depth_source, notes = self._find_depth(photo, camera_source != ASSUMED)
         depth_map, distance = (
             (depth, images.depth_under(mask, depth)) if isinstance(depth, np.ndarray) else (None, depth)
         )
         if distance is not None and np.isnan(distance):
             raise InputError("the depth map has only holes where the object is; give its distance as a number")
-        duration = "given" if photo.duration_s else "training clips' median" if self._model.duration_s else "none"
+        duration = "given" if photo.duration_s else "training clips' median" if model.duration_s else "none"
         sources = {"object": object_source, "depth": depth_source, "intrinsics": camera_source, "duration_s": duration}
+        if photo.there is not None:
+            photo = dataclasses.replace(photo, this=photo.this or tuple(images.nearest_inside(mask).tolist()))
+            sources["gesture"] = "from {:g},{:g} to {:g},{:g}".format(*photo.this or (), *photo.there or ())
         return Scene(photo, mask, distance, depth_map, intrinsics, sources, notes)
 
     def follow(self, scene: Scene) -> Trajectory:
@@ -122,21 +161,17 @@ class Predictor:
 
     def read(self, scenes: Sequence[Scene]) -> list[Readout]:
         """A large backbone moves to the GPU once for all the scenes."""
-        instructions = {scene.photo.instruction for scene in scenes}
-        for unused in self._instructions - instructions:
-            self._backbone.forget(unused)
-        self._instructions = instructions
-        queries = [Query(scene.photo.image, scene.photo.instruction, scene.mask) for scene in scenes]
-        return self._backbone.read(queries) if queries else []
+        readings, readouts = [self._reading(scene.photo) for scene in scenes], dict[int, Readout]()
+        for reading in dict.fromkeys(readings):
+            own = [place for place, other in enumerate(readings) if other is reading]
+            readouts.update(zip(own, reading.read([scenes[place].query for place in own]), strict=True))
+        return [readouts[place] for place in range(len(scenes))]
 
     def trajectory(self, scene: Scene, readout: Readout) -> Trajectory:
         readout.require_finite()
-        return self._in_the_cameras_frame(scene, self._model.draws(Features(*(part[None] for part in readout))))
-
-    def _in_the_cameras_frame(self, scene: Scene, draws: np.ndarray) -> Trajectory:
-        photo, size, scale = scene.photo, np.array(scene.photo.image.size), self._model.spread_scale
-        metric = scene.distance is not None and scene.intrinsics is not None
-        intrinsics = images.assumed_intrinsics(photo.image.size) if scene.intrinsics is None else scene.intrinsics
+        photo, model, intrinsics = scene.photo, self._reading(scene.photo).model, scene.intrinsics
+        draws, size = model.draws(Features(*(part[None] for part in readout))), np.array(photo.image.size)
+        metric, scale = scene.distance is not None and scene.sources["intrinsics"] != ASSUMED, model.spread_scale
         with on_host():
             first = anchor_pose(
                 np.array([*images.mask_centroid(scene.mask), scene.distance if metric else 1]), intrinsics
@@ -145,7 +180,7 @@ class Predictor:
         poses, samples, radii = (part[0].astype(float) for part in found)
         position, rotation = (radii * np.array(scale or 1)).T
         calibrated = bool(scale) and not scene.sources["depth"].startswith("estimated")
-        duration = photo.duration_s or self._model.duration_s
+        duration = photo.duration_s or model.duration_s
         warnings = {
             "The focal length from EXIF is wrong if the photo has been cropped.": scene.sources["intrinsics"] == "EXIF",
             "Scale-free: the object's first depth is 1. Metres need both depth and intrinsics.": not metric,

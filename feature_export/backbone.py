@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.images import fractions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Query:
     image: Image.Image
     instruction: str
     mask: np.ndarray | None  # Bool (H, W). Without one, the whole frame stands for the object.
+    gesture: np.ndarray | None = None  # The pixels `this` and `there`, (2, 2).
+
+    def points(self) -> torch.Tensor:
+        """The gesture, as fractions of the image."""
+        assert self.gesture is not None
+        return torch.tensor(fractions(self.gesture, self.image.size)).float()
 
 
 class Readout(NamedTuple):

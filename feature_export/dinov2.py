@@ -16,7 +16,7 @@ from feature_export.backbone import Query, Readout
 from feature_export.framing import Framing
 from feature_export.instruction import SentenceEncoder
 from feature_export.pretrained import load_strictly, model_folder
-from feature_export.readout import object_patches, pool, start_channels
+from feature_export.readout import object_patches, pool, steady_channels
 
 _LONGEST = 256  # Patches on a side.
 
@@ -37,7 +37,7 @@ class Dinov2Backbone:
     def read(self, queries: Sequence[Query]) -> list[Readout]:
         mean, std = (torch.tensor(x)[:, None, None] for x in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
         images, readouts = [query.image for query in queries], {}
-        for batch in self._framing.batches(images, self._machine.export_batch):
+        for batch in self._framing.batches(queries, self._machine.export_batch):
             pixels = (self._framing.pixels([images[index] for index in batch]) - mean) / std
             layers = self._model(pixels.to(self._model.device), output_hidden_states=True).hidden_states[1:]
             grid = self._framing.grid(images[batch[0]])
@@ -47,7 +47,7 @@ class Dinov2Backbone:
                 patches = object_patches(queries[index].mask, grid)
                 hidden = torch.cat([pool(state, patches, self._settings.pooling) for state in states], -1)
                 text = self._sentence(queries[index].instruction).numpy()
-                start = [start_channels(queries[index].mask)] if self._settings.start else []
+                start = steady_channels(queries[index], self._settings)
                 motion = torch.cat([*start, torch.zeros(TOKENS, TRACK_CHANNELS)], -1)
                 readouts[index] = Readout(motion.numpy(), hidden.repeat(TOKENS, 1).cpu().numpy(), text)
         return [readouts[index] for index in range(len(queries))]

@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import Image
 from tqdm import tqdm
 
 from dreamtraj_jax.data import images
-from dreamtraj_jax.data.clips import Clip
-from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound, about, some
-from dreamtraj_jax.data.files import STAMP, safe_name
-from dreamtraj_jax.data.phrases import object_phrase
+from dreamtraj_jax.data.clips import Clip, require_gestures
+from dreamtraj_jax.data.errors import InputError, about, noting, some
+from dreamtraj_jax.data.files import STAMP
 from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.data.record_writer import Job, RecordWriter
 from dreamtraj_jax.data.records import FAILURES, TEXTS, Record
+from dreamtraj_jax.data.taps import reads_gestures
 from feature_export.backbone import Backbone, Query, load_backbone
-from feature_export.grounding import Grounder
 from feature_export.pretrained import backbone_settings
-
-Ground = Callable[[Clip, Image.Image], np.ndarray]
+from feature_export.queries import Queries
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,24 +32,10 @@ class Outcome:
     complete: bool  # Whether every shard has finished, so that the dataset opens.
 
 
-def _ground(clip: Clip, image: Image.Image, grounder: Grounder, pictures: Path) -> np.ndarray:
-    try:
-        return grounder.from_words(image, clip.object or object_phrase(clip.instruction))
-    except NotFound as error:
-        raise error.with_picture(pictures / f"{safe_name(clip.id)}.png") from None
-
-
-def _open(clip: Clip, ground: Ground | None) -> tuple[Query, Record]:
+def _open(clip: Clip, queries: Queries) -> tuple[Query, Record]:
     """What the backbone sees of a clip, and the rest of its record."""
-    assert clip.image is not None
-    with about("image"):
-        image = images.load_image(clip.image)
-    if clip.intrinsics is not None:
-        images.check_intrinsics(clip.intrinsics, image.size)
-    with about("mask"):
-        mask = images.load_mask(clip.mask, image.size) if clip.mask else None
-    if mask is None and ground:
-        mask = ground(clip, image)
+    query = queries(clip)
+    image, mask = query.image, query.mask
     anchor = None
     if mask is not None and clip.depth:
         with about("depth"):
@@ -63,7 +45,7 @@ def _open(clip: Clip, ground: Ground | None) -> tuple[Query, Record]:
     def filled(value: object, shape: tuple[int, ...], otherwise: float = np.nan) -> np.ndarray:
         return np.full(shape, otherwise if value is None else value, np.float32)
 
-    return Query(image, clip.instruction, mask), {
+    return query, {
         **{name: getattr(clip, name) for name in (*TEXTS, "generated")},
         "has_mask": clip.mask is not None,
         "poses": filled(clip.poses, (TOKENS, 4, 4)),
@@ -76,15 +58,11 @@ def _open(clip: Clip, ground: Ground | None) -> tuple[Query, Record]:
     }
 
 
-def _open_all(job: Job, ground: Ground | None) -> tuple[list[tuple[Query, Record]], dict[str, str]]:
+def _open_all(job: Job, queries: Queries) -> tuple[list[tuple[Query, Record]], dict[str, str]]:
     opened, failures = [], {}
     for clip in job.clips:
-        try:
-            opened.append(_open(clip, ground))
-        except ModelUnavailable:
-            raise
-        except InputError as error:
-            failures[clip.id] = str(error)
+        with noting(failures, clip.id):
+            opened.append(_open(clip, queries))
     return opened, failures
 
 
@@ -92,24 +70,22 @@ def _read(backbone: Backbone, opened: list[tuple[Query, Record]], failures: dict
     """The finished records. A clip whose activations are not finite joins `failures` instead."""
     records = []
     for (_, record), readout in zip(opened, backbone.read([query for query, _ in opened]), strict=True):
-        try:
+        with noting(failures, record["id"]):
             readout.require_finite()
             records.append(record | readout._asdict())
-        except InputError as error:
-            failures[record["id"]] = str(error)
     return records
 
 
-def _run(jobs: Sequence[Job], backbone: Backbone, writer: RecordWriter, ground: Ground | None) -> int:
+def _run(jobs: Sequence[Job], backbone: Backbone, writer: RecordWriter, queries: Queries) -> int:
     """Works through the jobs while a thread decodes the next and writes the last. Returns how many records it wrote."""
     last_job = {clip.instruction: job for job in jobs for clip in job.clips}
     exported, total = 0, sum(len(job.clips) for job in jobs)
     with ThreadPoolExecutor(1) as pool, tqdm(total=total, desc="export", unit="clip", mininterval=2) as progress:
-        upcoming, written = pool.submit(_open_all, jobs[0], ground), None
+        upcoming, written = pool.submit(_open_all, jobs[0], queries), None
         for position, job in enumerate(jobs, 1):
             opened, failures = upcoming.result()
             if position < len(jobs):
-                upcoming = pool.submit(_open_all, jobs[position], ground)
+                upcoming = pool.submit(_open_all, jobs[position], queries)
             records = _read(backbone, opened, failures)
             for clip in job.clips:
                 if last_job[clip.instruction] is job:
@@ -130,17 +106,17 @@ def export(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: int = 0,
         raise InputError(f"clip {some(blind)}: fx, fy, cx, cy missing; poses need them to become tokens")
     if loose := [clip.id for clip in clips if clip.world_frame]:
         raise InputError(f"clip {some(loose)}: world_frame is set, but poses must be in the camera's frame")
+    if reads_gestures(config.export):
+        require_gestures(clips)
     settings = backbone_settings(config)
     # A new folder is claimed only once the settings have proved to work, so that a corrected command can use it.
     backbone = None if (out / STAMP).exists() else load_backbone(config)
-    grounder, ground = Grounder(config.grounding), None
-    if config.grounding.detector and any(clip.mask is None for clip in clips):
-        ground = functools.partial(_ground, grounder=grounder, pictures=out / FAILURES)
-        if backbone:
-            grounder.load()
+    queries = Queries(config, out / FAILURES)
+    if backbone and any(clip.mask is None for clip in clips):
+        queries.load()
     writer = RecordWriter(out, clips, settings, config.to_dict())
     jobs = writer.jobs(shard, shards)
-    exported = _run(jobs, backbone or load_backbone(config), writer, ground) if jobs else 0
+    exported = _run(jobs, backbone or load_backbone(config), writer, queries) if jobs else 0
     failures = writer.failures()
     own = {clip.id: failures[clip.id] for job in jobs for clip in job.clips if clip.id in failures}
     return Outcome(exported, own, len(failures) - len(own), writer.finish())

@@ -6,9 +6,11 @@ tokens are all taken in such fractions, and intrinsics stay those of the origina
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,12 +59,19 @@ class Framing:
         views = []
         for shift in itertools.product((across, -across), (down, -down)):
             mask = query.mask if query.mask is None or not (own := moved(query.mask, *shift)).any() else own
-            views.append(Query(Image.fromarray(moved(np.asarray(query.image), *shift)), query.instruction, mask))
+            image = Image.fromarray(moved(np.asarray(query.image), *shift))
+            gesture = None if query.gesture is None else query.gesture + shift
+            views.append(dataclasses.replace(query, image=image, mask=mask, gesture=gesture))
         return views
 
-    def batches(self, images: Sequence[Image.Image], size: int) -> list[list[int]]:
-        """The images' indices, in batches of at most `size` that each share a grid."""
-        by_grid: dict[tuple[int, int], list[int]] = {}
-        for index, image in enumerate(images):
-            by_grid.setdefault(self.grid(image), []).append(index)
-        return [alike[start : start + size] for alike in by_grid.values() for start in range(0, len(alike), size)]
+    def batches(self, queries: Sequence[Query], size: int) -> list[list[int]]:
+        """The queries' indices, in batches of at most `size` that share a grid, and have gestures or not."""
+        kinds: dict[object, list[int]] = {}
+        for index, query in enumerate(queries):
+            kinds.setdefault((self.grid(query.image), query.gesture is None), []).append(index)
+        return [alike[start : start + size] for alike in kinds.values() for start in range(0, len(alike), size)]
+
+
+def wan_framing(pipeline: Any, settings: ConfigDict) -> Framing:
+    shape = pipeline.transformer.config
+    return Framing(settings, pipeline.vae_scale_factor_spatial * shape.patch_size[1], shape.rope_max_seq_len)

@@ -118,9 +118,9 @@ class Grounder:
             # The published weights include the video model's memory, which one image does not need.
             return load_strictly(transformers.Sam2Model, folder, torch.float32, extras_allowed=True).to(self._device)
 
-    def load(self) -> None:
-        """Loads now whatever `from_words` needs."""
-        _ = self._detector, self._settings.segmenter and self._segmenter
+    def load(self, detector: bool = True) -> None:
+        """Loads now whatever `from_words` needs, or without the `detector`, `from_point`."""
+        _ = detector and self._detector, self._settings.segmenter and self._segmenter
 
     def candidates(self, image: Image.Image, phrase: str) -> list[Candidate]:
         processor, model = self._detector

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ import transformers
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.errors import InputError, reading, some
+from dreamtraj_jax.data.hub import weights_file
 from dreamtraj_jax.data.weights import LOCATIONS, POCKET
 
 POCKET_FOLDER = Path(__file__).parent / "pocket" / "weights"
+POCKET_BRANCH = POCKET_FOLDER.with_name("branch")
 _FILES = ["*.safetensors", "*.json", "*.model", "*.txt"]  # Weights, configs and tokenizers.
 _SAMPLED_BYTES = 2**22
 
@@ -28,27 +31,33 @@ def model_folder(name: str, *more_files: str) -> Path:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=[*_FILES, *more_files]))
 
 
-def lora_file(name: str) -> Path:
-    """A local file, or OWNER/REPOSITORY/PATH on Hugging Face."""
-    if Path(name).is_file():
-        return Path(name)
-    with reading(name, "a file or a Hugging Face OWNER/REPOSITORY/PATH"):
-        *repository, path = name.split("/", 2)
-        return Path(huggingface_hub.hf_hub_download("/".join(repository), path))
+def branch_folder(name: str) -> Path:
+    return POCKET_BRANCH if name == POCKET else model_folder(name)
 
 
-def weights_digest(settings: ConfigDict) -> str:
-    """Tells one set of weights, with their configs, from another. Only the two ends of a large file are read."""
-    folders = [model_folder(name) for name in (settings.weights, settings.text_model) if name]
+def _digest(folders: Iterable[Path], more: Iterable[Path] = ()) -> str:
+    """Only the two ends of a large file are read."""
     files = [path for folder in folders for pattern in _FILES for path in sorted(folder.rglob(pattern))]
     digest = hashlib.sha256()
-    for path in files + [lora_file(name) for name in (settings.lora_high_noise, settings.lora_low_noise) if name]:
+    for path in (*files, *more):
         size = path.stat().st_size
         with path.open("rb") as file:
             digest.update(str(size).encode() + file.read(_SAMPLED_BYTES))
             file.seek(max(size - _SAMPLED_BYTES, 0))
             digest.update(file.read())
     return digest.hexdigest()[:16]
+
+
+def video_model_digest(settings: ConfigDict) -> str:
+    """Of `export.weights` alone."""
+    return _digest([model_folder(settings.weights)])
+
+
+def weights_digest(settings: ConfigDict) -> str:
+    """Tells one set of weights, with their configs, LoRAs and gesture branch, from another."""
+    folders = [model_folder(name) for name in (settings.weights, settings.text_model) if name]
+    loras = [weights_file(name) for name in (settings.lora_high_noise, settings.lora_low_noise) if name]
+    return _digest(folders + ([branch_folder(settings.gestures)] if settings.gestures else []), loras)
 
 
 def backbone_settings(config: ConfigDict) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import torch.nn.functional as F
+from ml_collections import ConfigDict
 from torch import Tensor
 
 from dreamtraj_jax.data.poses import TOKENS
+from feature_export.backbone import Query
 
 _ANCHORS = 4
 _POOLING_TEMPERATURE = 0.1
@@ -64,6 +66,13 @@ def start_channels(mask: np.ndarray | None) -> Tensor:
     sizes = np.log([mask.sum() / mask.size, (xx + yy) / mask.size]) / 2
     channels = [*(centroid + 0.5) / mask.shape[::-1], *sizes, (xx - yy) / (xx + yy), 2 * xy / (xx + yy)]
     return torch.tensor(channels, dtype=torch.float32).expand(TOKENS, -1)
+
+
+def steady_channels(query: Query, settings: ConfigDict) -> list[Tensor]:
+    """The `start` and the `points`, where they are set. Those are `this` and `there` from the mask's centroid."""
+    start = start_channels(query.mask)
+    points = [query.points().flatten() - start[:, :2].repeat(1, 2)] if settings.points else []
+    return [start] * settings.start + points
 
 
 def motion_channels(track: Tensor, grid: tuple[int, int]) -> Tensor:

@@ -37,12 +37,13 @@ def export_clips(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: in
     os.environ.setdefault("GOMP_SPINCOUNT", "0" if shards > 1 else "5000")
     from dreamtraj_jax.data.caveats import maskless, pocket_caveat
     from dreamtraj_jax.data.records import FAILURES
+    from dreamtraj_jax.data.taps import reads_gestures
     from feature_export.export import export as run_export
 
     for note in pocket_caveat(config.export.weights, (clip.source for clip in clips)):
         print(note)
     if count := sum(clip.mask is None for clip in clips):
-        print(f"{count} clips have no mask, so {maskless(config.grounding.detector)}.")
+        print(f"{count} clips have no mask, so {maskless(config.grounding.detector, reads_gestures(config.export))}.")
     outcome = run_export(clips, out, config, shard, shards)
     wait_for_other_ranks(os.environ)
     state = "the dataset is complete" if outcome.complete else f"shard {shard}/{shards} is done, but others are not"
@@ -94,12 +95,19 @@ def demo(arguments: Arguments) -> None:
     _show("Reader", metrics, out / "run")
 
 
-@command(OUT, _COUNT, _SEED, extras=["sim"], configurable=False)
+@command(
+    OUT,
+    _COUNT,
+    _SEED,
+    flag(flags.DEFINE_bool, "gestures", False, "Scenes that words alone may not settle, with this and there."),
+    extras=["sim"],
+    configurable=False,
+)
 def simulate(arguments: Arguments) -> None:
     """Write clips of a simulated tabletop."""
     from dreamtraj_jax.tabletop.simulate import simulate as simulate_clips
 
-    manifest = simulate_clips(arguments.local_path("out"), arguments.count, arguments.seed)
+    manifest = simulate_clips(arguments.local_path("out"), arguments.count, arguments.seed, gestures=arguments.gestures)
     print(f"{arguments.count} clips are listed in {manifest}")
 
 

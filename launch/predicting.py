@@ -25,6 +25,7 @@ _HINTS = {
     "mask": "An image or .npy of the object's pixels. By default the object is found from the instruction.",
     "box": "x0,y0,x1,y1 around the object, in pixels.",
     "this": "x,y of a pixel on the object.",
+    "there": "x,y of the pixel where the object's middle is to end. With --this, that makes a gesture.",
     "object": "The object's name, where the instruction's first noun phrase will not do.",
     "depth": "The object's depth in metres, or a depth map's file. By default it is estimated from the image.",
     "depth_scale": "The depth map's unit: mm, cm, m, or a number of metres.",
@@ -45,17 +46,21 @@ def _predictor(arguments: Arguments) -> Predictor:
         return dreamtraj.load_model(arguments.model, arguments.overrides)
 
 
-def _batch(arguments: Arguments) -> dict[str, Callable[[], Photo]]:
+def _batch(arguments: Arguments, predictor: Callable[[], Predictor]) -> dict[str, Callable[[], Photo]]:
     """A way to read each image of --clips, or of the folder --image."""
     from dreamtraj.photo import Photo
-    from dreamtraj_jax.data.clips import load_clips
+    from dreamtraj_jax.data.clips import load_clips, require_gestures
     from dreamtraj_jax.data.images import images_in
 
     if arguments.clips:
         if extra := [name for name in arguments.given() if name in ("instruction", *_HINTS)]:
             raise InputError(f"--{extra[0]} has no effect with --clips, whose rows say that for each image")
         clips = load_clips(arguments.path("clips"), required=["instruction", "image"])
-        return {clip.id: functools.partial(Photo.from_clip, clip) for clip in clips}
+        if gestures := arguments.gestures or predictor().needs_gesture:
+            require_gestures(clips)
+        elif any(clip.there for clip in clips):
+            print("The clips' this and there are not used, as they give away the endpoint; --gestures uses them.")
+        return {clip.id: functools.partial(Photo.from_clip, clip, gestures) for clip in clips}
     read = functools.partial(Photo.read, instruction=arguments.instruction, prefix="--", **_hints(arguments))
     return {path.name: functools.partial(read, path) for path in images_in(arguments.path("image"))}
 
@@ -63,9 +68,9 @@ def _batch(arguments: Arguments) -> dict[str, Callable[[], Photo]]:
 def _predict_batch(arguments: Arguments) -> None:
     from dreamtraj import batch
 
-    photos, out = _batch(arguments), arguments.path("out")
-    batch.check_folder(out)
-    outcome = batch.predict_batch(_predictor(arguments), photos, out, arguments.rate)
+    batch.check_folder(out := arguments.path("out"))
+    photos = _batch(arguments, predictor := functools.cache(functools.partial(_predictor, arguments)))
+    outcome = batch.predict_batch(predictor(), photos, out, arguments.rate)
     done = len(photos) - len(outcome.failures)
     print(*outcome.notes, f"Wrote {done} trajectories in {out}; {batch.INDEX} lists their folders.", sep="\n")
     if outcome.failures:
@@ -76,6 +81,9 @@ def _predict_batch(arguments: Arguments) -> None:
     _text("image", text="The photo, or a folder of photos that share the other flags."),
     _text("instruction", text="What should happen."),
     _text("clips", text="In place of those two, a manifest with an image and an instruction on each row."),
+    flag(
+        flags.DEFINE_bool, "gestures", False, "Use the this and there of --clips, as a model for gestures always does."
+    ),
     OUT,
     _MODEL,
     *_HINT_FLAGS,
@@ -86,6 +94,8 @@ def predict(arguments: Arguments) -> None:
     """Predict an object's trajectory from an image and an instruction."""
     if bool(arguments.image) == bool(arguments.clips) or (arguments.image and not arguments.instruction):
         raise InputError("give --image and --instruction, or else --clips")
+    if arguments.gestures and not arguments.clips:
+        raise InputError("--gestures goes with --clips; for one image, give --this and --there")
     if arguments.rate is not None and not 0 < arguments.rate < float("inf"):
         raise InputError(f"--rate={arguments.rate:g} must be above 0")
     if arguments.clips or arguments.path("image").is_dir():

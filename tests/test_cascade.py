@@ -118,7 +118,7 @@ def test_masks_by_colour():
 def test_masks_by_sam2_and_estimated_depth(clips):
     config = get_config("pocket", {f"cascade.{key}": value for key, value in get_config("paper").cascade.items()})
     shot, clip = next(layouts.shots(1, seed=3)), load_clips(clips)[0]
-    futures = Futures(config)
+    futures = Futures(config, tmp_path)
     future = futures.observe(futures.start(clip), shot.rgb[[0, 0, 14]])
     assert (future.masks[1] & shot.mask[14]).sum() > 0.8 * (future.masks[1] | shot.mask[14]).sum()
     assert np.median(future.depths[1][shot.mask[14]]) == pytest.approx(

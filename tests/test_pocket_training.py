@@ -7,9 +7,10 @@ from PIL import Image
 from dreamtraj_configs import get_config
 from dreamtraj_jax.reader.saved import POCKET_READER
 from feature_export.backbone import Query, load_backbone
-from feature_export.pocket import architecture, experts
+from feature_export.pocket import architecture
 from feature_export.pocket.autoencoder import StillAutoencoder
 from feature_export.pretrained import POCKET_FOLDER
+from feature_export.training.objective import matmul_attention
 from feature_export.wan.loading import load_pipeline
 
 
@@ -33,7 +34,7 @@ def test_training_attention_equals_the_stock_one():
     expert = load_pipeline(get_config("pocket").export).transformer
     inputs = torch.randn(2, 36, 3, 8, 8), torch.tensor([950, 990]), torch.randn(2, 20, 64)
     stock = expert(*inputs).sample
-    expert.set_attn_processor(experts.matmul_attention)
+    expert.set_attn_processor(matmul_attention)
     assert_allclose(expert(*inputs).sample, stock, atol=1e-4)
 
 

@@ -15,11 +15,11 @@ from dreamtraj.photo import Photo
 from dreamtraj.viewer.stage import PREDICTED, SAMPLES, Stage
 from dreamtraj_jax.data.clips import number
 from dreamtraj_jax.data.errors import InputError, NotFound, about
-from dreamtraj_jax.data.images import assumed_intrinsics
 
 if TYPE_CHECKING:
     from dreamtraj.predictor import Predictor
 
+_THIS, _THERE = "this: the object", "there: where it goes"
 _HELP = "Click the object, or leave it to be found from the instruction. Drag to look around."
 
 
@@ -43,8 +43,14 @@ class Predicting:
         self._intrinsics: Any = gui.add_text(
             "fx,fy,cx,cy", "", hint="Leave it empty to use those given at the start, or EXIF."
         )
+        self._clicking = gui.add_dropdown(
+            "A click marks",
+            (_THIS, _THERE),
+            hint="Marking both makes a gesture.",
+            visible=self._predictor.takes_gesture,
+        )
         gui.add_button("Predict").on_click(stage.handler(self._predict))
-        gui.add_button("Forget the click").on_click(stage.handler(lambda _: self._choose(None)))
+        gui.add_button("Forget the clicks").on_click(stage.handler(self._forget))
         self._candidates = gui.add_image(np.zeros((1, 1, 3), np.uint8), label="Candidates", visible=False)
         stage.add_status()
         upload.on_upload(stage.handler(lambda _: self._load(upload.value.content)))
@@ -54,10 +60,9 @@ class Predicting:
     def _show(self, *lines: str) -> None:
         photo = self._photo
         depth = photo.depth if isinstance(photo.depth, np.ndarray) else None
-        camera = next(
-            x for x in (photo.intrinsics, photo.exif_intrinsics, assumed_intrinsics(photo.image.size)) if x is not None
+        self._stage.show_photo(
+            photo.image, photo.camera[1], depth, 1.0 if depth is None else float(np.nanmedian(depth))
         )
-        self._stage.show_photo(photo.image, camera, depth, 1.0 if depth is None else float(np.nanmedian(depth)))
         self._candidates.visible = False
         self._stage.say(*lines)
 
@@ -69,11 +74,21 @@ class Predicting:
             except InputError as error:
                 raise InputError(str(error).replace(str(path), "the file")) from None
         self._distance.value = self._intrinsics.value = ""
+        self._clicking.value = _THIS
         self._show("Loaded an image of {}x{}.".format(*self._photo.image.size), _HELP)
 
-    def _choose(self, pixel: tuple[int, int] | None) -> None:
-        self._photo = dataclasses.replace(self._photo, this=pixel, mask=None, box=None, object=None)
-        self._stage.say(_HELP if pixel is None else "The object is at pixel {},{}.".format(*pixel))
+    def _forget(self, _: object) -> None:
+        self._photo = dataclasses.replace(self._photo, this=None, there=None, mask=None, box=None, object=None)
+        self._clicking.value = _THIS
+        self._show(_HELP)
+
+    def _choose(self, pixel: tuple[int, int]) -> None:
+        if self._clicking.value == _THERE:
+            self._photo = dataclasses.replace(self._photo, there=pixel)
+            self._stage.say("The object is to end at pixel {},{}.".format(*pixel))
+        else:
+            self._photo = dataclasses.replace(self._photo, this=pixel, mask=None, box=None, object=None)
+            self._stage.say("The object is at pixel {},{}.".format(*pixel))
 
     def _click(self, event: Any) -> None:
         direction = np.array(event.ray_direction)

@@ -16,6 +16,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.poses import to_points
 
 PREDICTED, TRUE, SAMPLES = (255, 210, 31), (255, 255, 255), (0, 170, 200)
 _MOST_POINTS, _LONGEST_SIDE = 100_000, 1024
@@ -47,10 +48,6 @@ class Stage:
 
         return handle
 
-    def _points(self, pixels: np.ndarray, depths: Any) -> np.ndarray:
-        rays = np.append((pixels - self._intrinsics[2:]) / self._intrinsics[:2], np.ones_like(pixels[..., :1]), -1)
-        return rays * np.asarray(depths)[..., None]
-
     def show_photo(self, image: Image.Image, intrinsics: np.ndarray, depth: np.ndarray | None, distance: float) -> None:
         """Clears the scene. `distance` is about the object's, and sets the size of everything."""
         scene, size = self.server.scene, np.array(image.size)
@@ -73,7 +70,7 @@ class Stage:
         if depth is not None:
             stride = math.ceil(math.sqrt(depth.size / _MOST_POINTS))
             rows, columns = (stride * x for x in np.nonzero(np.isfinite(depth[::stride, ::stride])))
-            self._cloud = self._points(np.column_stack([columns, rows]).astype(float), depth[rows, columns])
+            self._cloud = to_points(np.column_stack([columns, rows]), depth[rows, columns], intrinsics)
             dot = 0.7 * stride * distance / intrinsics[0]
             self._shown.append(
                 scene.add_point_cloud("/depth", self._cloud, np.asarray(image)[rows, columns], point_size=dot)
@@ -81,7 +78,7 @@ class Stage:
         self._far = min(1.05 * self._cloud[:, 2].max(initial=1.5 * distance), 5 * distance)
         (small := image.copy()).thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
         width, height = size / intrinsics[:2] * self._far
-        centre = self._points((size - 1) / 2, self._far)
+        centre = to_points((size - 1) / 2, np.array(self._far), intrinsics)
         self._shown.append(
             scene.add_image("/picture", np.asarray(small), width, height, position=centre, cast_shadow=False)
         )

@@ -8,6 +8,10 @@ from dreamtraj_jax.data.weights import POCKET
 
 SIMULATED = "tabletop"  # The `source` of the clips that the project simulates.
 HEAD_MOTION = "FPHA has no camera poses, so its tracks still hold the wearer's head motion."
+GESTURES = (
+    "The model was given `this` and `there`, which give away the endpoint. These scores cannot be compared with those"
+    " from an image and words alone."
+)
 
 
 def source_caveats(sources: Iterable[str]) -> list[str]:
@@ -24,6 +28,8 @@ def pocket_caveat(weights: str, sources: Iterable[str]) -> list[str]:
     ]
 
 
-def maskless(detector: str) -> str:
+def maskless(detector: str, gestures: bool) -> str:
     """What is done for a clip with no mask."""
+    if gestures:
+        return "the object is the one at `this`"
     return f"{detector} finds the object" if detector else "the whole frame stands for the object"

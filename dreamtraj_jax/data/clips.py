@@ -17,7 +17,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from dreamtraj_jax.data.errors import InputError, about
+from dreamtraj_jax.data.errors import InputError, about, some
 from dreamtraj_jax.data.files import check_version, digest, on_disk
 from dreamtraj_jax.data.manifest import find_manifest, read_rows
 from dreamtraj_jax.data.poses import load_track, resample
@@ -27,6 +27,7 @@ from dreamtraj_jax.data.takes import INTRINSICS
 ACCEPTED, REJECTED = "accepted", "rejected"  # A row's `review`.
 # A row's `instruction_source`.
 CORPUS, PLACEHOLDER, MODEL_LABELLED, CORRECTED = "corpus", "placeholder", "model-labelled", "corrected"
+GESTURE = ("this", "there")
 # Losing one of these to a typing slip would change the results with no error.
 _QUIET_FIELDS = ("group", "poses", "mask", "depth_scale", "symmetry_axis", "duration_s")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -63,7 +64,22 @@ class Clip:
     source: str = ""
     generated: bool = False
     world_frame: bool = False
+    this: tuple[float, ...] | None = None
+    there: tuple[float, ...] | None = None
     footage: Footage = Footage()
+
+    def gesture_in(self, size: tuple[int, int]) -> np.ndarray:
+        """`this` and `there` (2, 2), which must be pixels of an image of this size."""
+        require_gestures([self])
+        for name in GESTURE:
+            with about(name):
+                pixel(getattr(self, name), size)
+        return np.array([self.this, self.there])
+
+
+def require_gestures(clips: Sequence[Clip]) -> None:
+    if lacking := [clip.id for clip in clips if clip.this is None or clip.there is None]:
+        raise InputError(f"clip {some(lacking)}: this or there missing; the config reads gestures, so each needs both")
 
 
 def clip_digest(clip: Clip) -> str:
@@ -105,6 +121,14 @@ def numbers(value: Any, count: int) -> tuple[float, ...]:
     if len(parts) != count:
         raise InputError(f"{value!r} is not a list of {count} numbers")
     return tuple(map(number, parts))
+
+
+def pixel(value: Any, size: tuple[int, int]) -> tuple[float, ...]:
+    """x and y. A pair that looks like fractions of the image is refused."""
+    x, y = numbers(value, 2)
+    if not (0 <= x < size[0] and 0 <= y < size[1]) or 0 < max(x, y) < 1:
+        raise InputError(f"{x:g},{y:g} is no pixel of the {size[0]}x{size[1]} image")
+    return x, y
 
 
 def depth_unit(value: Any) -> float:
@@ -160,6 +184,7 @@ def parse_fields(row: Row, folder: Path, optional_files: Collection[str] = ()) -
         **dict.fromkeys(("cx", "cy"), number),
         **dict.fromkeys(("generated", "world_frame"), _flag),
         "format_version": lambda value: check_version(int(v) if (v := number(value)) % 1 == 0 else v, "the row"),
+        **dict.fromkeys(GESTURE, functools.partial(numbers, count=2)),
         "depth_scale": depth_unit,
         "poses": lambda value: load_track(fields.setdefault("track", file(value)), not fields.get("world_frame")),
         "symmetry_axis": unit_axis,

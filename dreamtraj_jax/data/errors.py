@@ -6,9 +6,11 @@ import collections
 import contextlib
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+T, R = TypeVar("T"), TypeVar("R")
 
 _FAILURES_SHOWN = 20
 
@@ -66,6 +68,27 @@ def reading(path: object, kind: str) -> Iterator[None]:
         cause = str(error).partition("\n")[0] or type(error).__name__
         cause = f"{cause} is missing" if type(error) is KeyError else cause
         raise InputError(f"{path} cannot be read as {kind}: {cause}") from None
+
+
+@contextlib.contextmanager
+def noting(failures: dict[str, str], name: str) -> Iterator[None]:
+    """Bad input inside fails this one item, and does not stop the others."""
+    try:
+        yield
+    except ModelUnavailable:
+        raise
+    except InputError as error:
+        failures[name] = str(error)
+
+
+def together_or_alone(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[Callable[[], R]]:
+    """A function for each item that gives its result. If the batch meets bad input, each works alone when called."""
+    try:
+        return [lambda result=result: result for result in (work(items) if items else ())]  # type: ignore[misc]
+    except ModelUnavailable:
+        raise
+    except InputError:
+        return [lambda item=item: work([item])[0] for item in items]  # type: ignore[misc]
 
 
 def some(names: Sequence[str]) -> str:

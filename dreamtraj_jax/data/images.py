@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -211,3 +212,14 @@ def thumbnail(image: Image.Image) -> bytes:
     small.thumbnail((_THUMBNAIL, _THUMBNAIL))
     small.save(buffer, "JPEG", quality=90, subsampling=0)
     return buffer.getvalue()
+
+
+def fractions(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Pixels (..., 2), whose centres lie at whole numbers, as fractions of an image's width and height."""
+    return (pixels + 0.5) / np.array(size)
+
+
+def nearest_inside(mask: np.ndarray, pixel: np.ndarray | None = None) -> np.ndarray:
+    """The mask's pixel that is nearest to one that is given, or to its centroid."""
+    inside = np.argwhere(mask)[:, ::-1]
+    return inside[np.hypot(*(inside - (mask_centroid(mask) if pixel is None else pixel)).T).argmin()]

@@ -65,3 +65,8 @@ def object_and_verb(instruction: str, given_object: str, given_verb: str) -> tup
     with contextlib.suppress(InputError):
         given_object = given_object or object_phrase(instruction)
     return given_object.lower() or UNKNOWN, given_verb.lower() or verb_phrase(instruction) or UNKNOWN
+
+
+def deictic(instruction: str) -> str:
+    """This&That's prompt that leaves all but the verb to a gesture."""
+    return f"{instruction.split()[0]} this to there"

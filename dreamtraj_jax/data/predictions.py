@@ -15,7 +15,7 @@ from dreamtraj_jax.data.files import FORMAT_VERSION, check_version, on_disk, rep
 from dreamtraj_jax.data.poses import TOKENS, PoseError, checked, in_front
 
 PREDICTIONS = "predictions.npz"
-_OPTIONAL = ("samples", "duration_s", "times_s", "format_version")
+_OPTIONAL = ("samples", "duration_s", "times_s", "gestures", "format_version")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Forecasts:
     duration_s: np.ndarray | None  # (N,)
     times_s: np.ndarray | None  # (N, T), from the clip's first frame.
     versioned: bool  # Whether it has a format_version, and so certainly follows this project's conventions.
+    gestures: bool  # Whether it says that the model was given `this` and `there`.
 
 
 def save_predictions(path: Path, ids: Sequence[str], poses: np.ndarray, **optional: Any) -> None:
@@ -98,4 +99,4 @@ def load_forecasts(
         except PoseError as error:
             raise InputError(f"clip {wanted[error.index[0]]!r}: {error}") from None
         timing = _seconds(arrays, "duration_s", ids.shape, rows), _seconds(arrays, "times_s", poses.shape[:2], rows)
-    return Forecasts(ids.tolist(), tracks, *timing, "format_version" in arrays)
+    return Forecasts(ids.tolist(), tracks, *timing, "format_version" in arrays, bool(np.any(arrays.get("gestures"))))

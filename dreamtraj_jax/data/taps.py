@@ -1,7 +1,7 @@
 """How a record's readouts are laid out, so that an export with many taps can stand in for one with fewer.
 
-`motion` is six channels for the `start`, if set, and four for each step and head. `hidden` is a vector for each step,
-block and region. The steps are the `earlier_steps` and then the `read_step`.
+`motion` is six channels for the `start` and four for the gesture's `points`, if set, and four for each step and head.
+`hidden` is a vector for each step, block and region. The steps are the `earlier_steps` and then the `read_step`.
 """
 
 from __future__ import annotations
@@ -18,9 +18,19 @@ from dreamtraj_jax.data.files import differences
 
 Export = Mapping[str, Any]  # A config's `export` section.
 
-TAPS = ("earlier_steps", "read_step", "track_heads", "start", "hidden_blocks", "pooling")
+TAPS = ("earlier_steps", "read_step", "track_heads", "start", "points", "hidden_blocks", "pooling")
 REGIONS = {"scene": 1, "object": 1, "track": 1, "anchors": 16}  # How many of a block's states each keeps.
-TRACK_CHANNELS, START_CHANNELS = 4, 6
+TRACK_CHANNELS = 4
+_STEADY = {"start": 6, "points": 4}
+
+
+def steady_channels(export: Export) -> dict[str, int]:
+    """Those that lead `motion`, and are the same in every frame."""
+    return {name: count for name, count in _STEADY.items() if export.get(name)}
+
+
+def reads_gestures(export: Export) -> bool:
+    return bool(export.get("gestures") or export.get("points"))
 
 
 def steps_read(export: Export) -> list[int]:
@@ -33,7 +43,7 @@ def _heads(export: Export) -> list[tuple[int, ...]]:
 
 def _motion(export: Export) -> dict[Any, int]:
     tracks = itertools.product(steps_read(export), _heads(export)) if export["kind"] == "wan" else [None]
-    return ({"start": START_CHANNELS} if export["start"] else {}) | dict.fromkeys(tracks, TRACK_CHANNELS)
+    return steady_channels(export) | dict.fromkeys(tracks, TRACK_CHANNELS)
 
 
 def _hidden(export: Export) -> dict[Any, int]:
@@ -47,7 +57,8 @@ def _hidden(export: Export) -> dict[Any, int]:
 
 def untapped(export: Export) -> str:
     """Equal for exports that run the same passes of the same model."""
-    return json.dumps({key: value for key, value in export.items() if key not in TAPS}, sort_keys=True)
+    passes = {key: value for key, value in export.items() if key not in TAPS}
+    return json.dumps([passes, reads_gestures(export)], sort_keys=True)  # A gesture also finds a missing mask.
 
 
 def serves(made: Export, wanted: Export) -> bool:
@@ -82,8 +93,8 @@ def widened(exports: Sequence[Export]) -> dict[str, Any]:
         return list({json.dumps(tap): tap for export in exports for tap in export[key]}.values())
 
     lists = {key: union(key) for key in ("track_heads", "hidden_blocks", "pooling")}
-    start = any(export["start"] for export in exports)
-    return {**exports[0], **lists, "earlier_steps": earlier, "read_step": last, "start": start}
+    steady = {name: any(export[name] for export in exports) for name in _STEADY}
+    return {**exports[0], **lists, **steady, "earlier_steps": earlier, "read_step": last}
 
 
 def plan_exports(exports: Sequence[Export]) -> list[dict[str, Any]]:

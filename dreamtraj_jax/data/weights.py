@@ -2,4 +2,4 @@
 
 POCKET = "pocket"  # The `export.weights` of the backbone in the package.
 # The export settings that only say where weights lie. A digest says what they are, so these may differ by machine.
-LOCATIONS = ("weights", "text_model", "lora_high_noise", "lora_low_noise")
+LOCATIONS = ("weights", "text_model", "lora_high_noise", "lora_low_noise", "gestures")

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from dreamtraj_jax.data.caveats import maskless, pocket_caveat
+from dreamtraj_jax.data.caveats import GESTURES, maskless, pocket_caveat
 from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import digest
 from dreamtraj_jax.data.folds import FOLDS, assign_folds, read_folds, write_folds
 from dreamtraj_jax.data.predictions import PREDICTIONS, save_predictions
+from dreamtraj_jax.data.taps import reads_gestures
 from dreamtraj_jax.evaluation import baselines
 from dreamtraj_jax.evaluation.report import METRICS_FILE, REPORT_FILE, Example, write_results
 from dreamtraj_jax.evaluation.results import ERRORS, LABELS, Results, score_all, scored_clips
@@ -36,7 +37,7 @@ def _notes(records: Records, fold: np.ndarray) -> list[str]:
         "Predicted pixel shifts and depth ratios become metres from each object's true first position and the true"
         " intrinsics. The Reader sees neither."
     ]
-    notes += records.notes
+    notes += [*records.notes, *[GESTURES] * (pointed := reads_gestures(records.settings["export"]))]
     notes += pocket_caveat(records.settings["export"]["weights"], records["source"])
     folds_of_frame = collections.Counter(frame for frame, _ in set(zip(records["frame"], fold, strict=True)))
     repeated = sum(folds_of_frame[frame] > 1 for frame in records["frame"])
@@ -46,7 +47,7 @@ def _notes(records: Records, fold: np.ndarray) -> list[str]:
         (records.unlabelled, "have no poses and are not scored"),
         (
             (~records["has_mask"]).sum(),
-            f"have no mask, so {maskless(records.settings['grounding'].get('detector', ''))}",
+            f"have no mask, so {maskless(records.settings['grounding'].get('detector', ''), pointed)}",
         ),
     ):
         notes += [f"{count} clips {what}."] if count else []
@@ -119,7 +120,8 @@ def cross_validate(records: Records, config: ConfigDict, out: Path, folds: Path 
             return Example(record["id"], record["instruction"], thumbnail, record["intrinsics"], record["size"])
 
         def write() -> None:
-            save_predictions(out / PREDICTIONS, counted["id"], **predictions)
+            pointed = reads_gestures(records.settings["export"])
+            save_predictions(out / PREDICTIONS, counted["id"], **predictions, gestures=pointed or None)
             losses = fit.trained.losses.reshape(-1, fold.max() + 1, config.train.steps).transpose(2, 0, 1)
             settings = full_config(config, records)
             write_results(out, "Reader", results, predictions["poses"], counted["poses"], example, losses, settings)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from dreamtraj_jax.data import images
+from dreamtraj_jax.data.caveats import GESTURES
 from dreamtraj_jax.data.clips import Clip, load_clips
 from dreamtraj_jax.data.errors import InputError, about, some
 from dreamtraj_jax.data.files import STAMP, read_json
@@ -174,7 +175,7 @@ def evaluate(
         **{k: v for k, v in vars(protocol).items() if k != "privileges"},
     }
     results.metrics["clips_too_short"] = short
-    described = [protocol.describe()] * (protocol_name != DEFAULT)
+    described = [protocol.describe()] * (protocol_name != DEFAULT) + [GESTURES] * found.gestures
     results.metrics["notes"] += [*described, *_timing_notes(found, clips, protocol), *notes, *more]
     write_results(out, "Predictions", results, tracks[:, 0], true, lambda row: _example(clips[row]))
     return results.metrics

@@ -23,6 +23,8 @@ from dreamtraj_jax.learning.layout import BY_MEMBER
 from dreamtraj_jax.learning.processes import is_first, on_any, on_first
 from dreamtraj_jax.learning.steps import Batches, State, Trainer
 
+CHECKPOINTS, CURVES = "checkpoints", "tensorboard"  # In the folder of a run.
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:

@@ -22,21 +22,21 @@ from ml_collections import ConfigDict
 from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.model_files import read_tensors, write_tensors
 from dreamtraj_jax.data.poses import AT_REST, TOKENS
-from dreamtraj_jax.data.taps import START_CHANNELS
+from dreamtraj_jax.data.taps import steady_channels
 from dreamtraj_jax.geometry.tokens import encode
 from dreamtraj_jax.learning.checkpoints import Checkpoints
 from dreamtraj_jax.learning.compiler import on_host, quick_jit
 from dreamtraj_jax.learning.layout import BY_CLIP, BY_MEMBER, SHARED, Layout
-from dreamtraj_jax.learning.loop import Plan, Trained, run_training, steps_at_a_time
+from dreamtraj_jax.learning.loop import CHECKPOINTS, CURVES, Plan, Trained, run_training, steps_at_a_time
 from dreamtraj_jax.learning.optimizers import make_optimizer
+from dreamtraj_jax.learning.parameters import Parameters
 from dreamtraj_jax.learning.processes import on_first, together
 from dreamtraj_jax.learning.steps import Trainer
 from dreamtraj_jax.learning.table import Table, in_epochs
-from dreamtraj_jax.reader.network import Network, Parameters
+from dreamtraj_jax.reader.network import Network
 from dreamtraj_jax.reader.normaliser import Normaliser, fit_normalisers, normalise
 from dreamtraj_jax.reader.objective import Constants, Objective
 from dreamtraj_jax.reader.readouts import Readouts
-from dreamtraj_jax.reader.run_folder import CHECKPOINTS, CURVES
 
 _SAMPLING_BATCH = 256
 _STREAMED_BYTES = 2**25  # Of rows, for one turn of the loop.
@@ -62,7 +62,7 @@ class Fitting:
         self._records, self._trains, self._variants, self._config = records, trains, variants, config
         self._readouts = Readouts(records)
         motion, _, text = self._readouts.example
-        start = START_CHANNELS if records.settings["export"].get("start") else 0
+        start = sum(steady_channels(records.settings["export"]).values())
         self._network = Network(
             motion.shape[-1] + config.features.components, len(text), **config.reader, start_channels=start
         )

@@ -14,16 +14,11 @@ from flax import nnx
 from jax import Array
 
 from dreamtraj_jax.data.poses import AT_REST, TOKENS
+from dreamtraj_jax.learning.parameters import Parameters, filled, flattened
 from dreamtraj_jax.reader import flow
 from dreamtraj_jax.reader.model import Reader, Rng
 
 _CPU_ROWS, _ACCELERATOR_ROWS = 64, 4096  # Samples drawn at once. More would spill a CPU's cache.
-
-Parameters = dict[str, Any]  # By dotted name, such as members.0.blocks.0.widen.kernel.
-
-
-def _name(member: int, path: tuple[Any, ...]) -> str:
-    return ".".join(map(str, ("members", member, *path)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,16 +42,12 @@ class Network:
 
     def initialise(self, rng: Rng) -> Parameters:
         """Fresh parameters on the host; with no `rng`, zeros of the right shapes."""
-        return {
-            _name(member, path): variable[...]
-            for member in range(self.members)
-            for path, variable in nnx.to_flat_state(nnx.state(self._module(rng)))
-        }
+        members = [flattened(self._module(rng), f"members.{member}.") for member in range(self.members)]
+        return {name: x for own in members for name, x in own.items()}
 
     def member_velocity(self, parameters: Parameters, member: int, context: Array, text: Array) -> flow.Velocity:
         """One member's flow for a batch of contexts (B, T, C) and instructions (B, E)."""
-        graph, layout = self._structure
-        reader = nnx.merge(graph, nnx.map_state(lambda path, v: v.replace(parameters[_name(member, path)]), layout))
+        reader = filled(self._structure, parameters, f"members.{member}.")
         sources, given = reader.attend_to(context), reader.given(context, text)
         return lambda tokens, time: reader(tokens, time, sources, given)
 

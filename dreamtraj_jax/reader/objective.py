@@ -13,8 +13,9 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.poses import AT_REST, TOKENS
+from dreamtraj_jax.learning.parameters import Parameters
 from dreamtraj_jax.reader import flow
-from dreamtraj_jax.reader.network import Network, Parameters
+from dreamtraj_jax.reader.network import Network
 from dreamtraj_jax.reader.normaliser import to_raw
 
 

@@ -15,10 +15,11 @@ from ml_collections import ConfigDict
 from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.files import check_stamp, claim, exclusive, read_json, write_json
 from dreamtraj_jax.data.weights import LOCATIONS
+from dreamtraj_jax.learning.loop import CHECKPOINTS, CURVES
 from dreamtraj_jax.learning.processes import on_first, together
 from dreamtraj_jax.reader.objective import training_dtype
 
-CHECKPOINTS, CURVES, RUN_FILE = "checkpoints", "tensorboard", "run.json"
+RUN_FILE = "run.json"
 _LEARNING = ("features", "reader", "loss", "train", "sample", "crossval")
 _PACKAGES = ("dreamtraj-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "scipy")
 

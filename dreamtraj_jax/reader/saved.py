@@ -12,10 +12,12 @@ import numpy as np
 from dreamtraj_jax.data import model_files
 from dreamtraj_jax.data.errors import reading
 from dreamtraj_jax.learning.compiler import quick_jit
-from dreamtraj_jax.reader.network import Network, Parameters
+from dreamtraj_jax.learning.parameters import Parameters
+from dreamtraj_jax.reader.network import Network
 from dreamtraj_jax.reader.normaliser import Features, Normaliser, to_raw
 
 POCKET_READER = Path(__file__).parent / "pocket"
+GESTURE_READER = POCKET_READER.with_name("pocket_gestures")
 
 
 def _draws(network: Network, steps: int, samples: int, model: Any, features: Features, names: Any, seed: Any) -> Any:
@@ -63,5 +65,5 @@ def load_model(folder: Path) -> Model:
         shapes = {name: leaf.shape for name, leaf in network.initialise(None).items()}
     scaling = {name: tensors[name].shape for name in map("normaliser.{}".format, Normaliser._fields)}
     model_files.check_tensors(path, tensors, shapes | scaling)
-    arrays = jax.device_put(tensors)
+    arrays = jax.device_put({name: x.astype(np.float32) for name, x in tensors.items()})  # The package stores halves.
     return Model(network, {name: arrays[name] for name in shapes}, Normaliser(*map(arrays.get, scaling)), **description)

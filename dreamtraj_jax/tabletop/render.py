@@ -11,6 +11,7 @@ from dreamtraj_jax.tabletop.scene import COLOURS, HALF_SIZE
 from dreamtraj_jax.tabletop.world import FIRST_BLOCK, World
 
 _BACKDROP = [(0.12, 0.12, 0.14), (0.30, 0.28, 0.26)]  # Floor and table.
+_STEEL = (0.62, 0.66, 0.70)
 _LIGHT = np.array([0.45, -0.35, 0.82])
 _MARK_FROM = 0.45 * HALF_SIZE["cube"][0]  # A cube is white from here to its +x end.
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
@@ -25,18 +26,20 @@ class View(NamedTuple):
 
 
 class Renderer:
-    """Draws a world from its scene's camera."""
+    """Draws a world from its scene's camera, by default at that camera's size."""
 
-    def __init__(self, world: World) -> None:
-        self._world, self._camera = world, world.scene.camera
+    def __init__(self, world: World, size: int | None = None) -> None:
+        self._world, self._camera = world, world.scene.camera.resized(size) if size else world.scene.camera
         offsets = (np.arange(self._camera.size) - self._camera.centre) / self._camera.focal
         x, y = np.meshgrid(offsets, offsets)
         self._z_per_distance = (1 + x**2 + y**2) ** -0.5
         local = np.stack([x, y, np.ones_like(x)], -1) * self._z_per_distance[..., None]
         self._rays = local @ self._camera.pose[:3, :3].T
         blocks = world.scene.blocks
-        self._albedo = np.array(_BACKDROP + [COLOURS[block.colour] for block in blocks])
-        self._marked = np.array([False] * FIRST_BLOCK + [block.shape == "cube" for block in blocks])
+        more = world.model.ngeom - FIRST_BLOCK - len(blocks)
+        self._albedo = np.array(_BACKDROP + [COLOURS[block.colour] for block in blocks] + [_STEEL] * more)
+        self._block = np.array([-1] * FIRST_BLOCK + list(range(len(blocks))) + [-1] * more, np.int8)
+        self._marked = np.array([index >= 0 and blocks[index].shape == "cube" for index in self._block])
 
     def view(self, window: tuple[slice, slice] = np.s_[:, :], without: int | None = None) -> View:
         """The world as it stands, within a window of rows and columns."""
@@ -53,7 +56,7 @@ class Renderer:
         return View(
             (albedo * (255 * shade[:, None])).astype(np.uint8).reshape(*shape, 3),
             (distances.reshape(shape) * self._z_per_distance[window]).astype(np.float32),
-            np.maximum(geoms - FIRST_BLOCK, -1).astype(np.int8).reshape(shape),
+            self._block[geoms].reshape(shape),
         )
 
     def film(self, index: int, poses: np.ndarray) -> View:

@@ -51,6 +51,13 @@ class Block:
         rotation = Rotation.from_rotvec([0.0, 0.0, self.yaw]).as_matrix()
         return rigid(rotation, np.append(self.xy, self.half_size[2]))
 
+    def height_of_centre(self, rotations: np.ndarray) -> np.ndarray:
+        """Above its lowest point, at object-to-world rotations (..., 3, 3)."""
+        upward, half = np.abs(rotations[..., 2, :]), self.half_size
+        if self.shape == "cube":
+            return upward @ half
+        return half[0] * np.hypot(upward[..., 0], upward[..., 1]) + half[2] * upward[..., 2]
+
 
 @dataclasses.dataclass(frozen=True)
 class Camera:
@@ -63,6 +70,13 @@ class Camera:
     @property
     def centre(self) -> float:
         return (self.size - 1) / 2
+
+    @property
+    def intrinsics(self) -> np.ndarray:
+        return np.array([self.focal, self.focal, self.centre, self.centre])
+
+    def resized(self, size: int) -> Camera:
+        return Camera(self.pose, self.focal * size / self.size, size)
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """World points (..., 3) to pixels (..., 2)."""
@@ -85,9 +99,9 @@ def _sample_camera(rng: np.random.Generator, size: int) -> Camera:
     return Camera(rigid(rotation, position), size / 2 / np.tan(field_of_view / 2), size)
 
 
-def sample_scene(rng: np.random.Generator, size: int) -> Scene:
-    """Two to four blocks of different colours, seen in an image `size` pixels square."""
-    count = rng.choice([2, 3, 4], p=[0.35, 0.4, 0.25])
+def sample_scene(rng: np.random.Generator, size: int, count: int | None = None) -> Scene:
+    """Blocks of different colours, by default two to four, seen in an image `size` pixels square."""
+    count = count or rng.choice([2, 3, 4], p=[0.35, 0.4, 0.25])
     places: list[np.ndarray] = []
     while len(places) < count:
         xy = rng.uniform(-0.88 * REACH, 0.88 * REACH)
@@ -99,3 +113,10 @@ def sample_scene(rng: np.random.Generator, size: int) -> Scene:
         for colour, xy in zip(colours, places, strict=True)
     )
     return Scene(blocks, _sample_camera(rng, size))
+
+
+def with_twins(scene: Scene) -> Scene:
+    """Blocks 0 and 1 become identical, and so do 2 and 3."""
+    models = [scene.blocks[index - index % 2] for index in range(len(scene.blocks))]
+    blocks = (Block(like.colour, like.shape, own.xy, own.yaw) for own, like in zip(scene.blocks, models, strict=True))
+    return Scene(tuple(blocks), scene.camera)

@@ -15,10 +15,12 @@ from PIL import Image
 from tqdm import tqdm
 
 from dreamtraj_jax.data.caveats import SIMULATED
+from dreamtraj_jax.data.clips import GESTURE
 from dreamtraj_jax.data.files import FORMAT_VERSION, claim, exclusive, write_text
 from dreamtraj_jax.data.manifest import MANIFEST_NAMES
+from dreamtraj_jax.data.takes import INTRINSICS
 from dreamtraj_jax.data.videos import write_video
-from dreamtraj_jax.tabletop.episodes import Episode, Stream, episodes
+from dreamtraj_jax.tabletop.episodes import Episode, Stream, episodes, pointed_episode
 from dreamtraj_jax.tabletop.tasks import DURATION_S, FRAMES
 
 _FILES = {"image": "png", "mask": "png", "depth": "npy", "poses": "npy", "video": "mp4"}
@@ -45,21 +47,26 @@ def _save(out: Path, episode: Episode) -> dict[str, Any]:
         "instruction": episode.task.instruction,
         "object": f"{block.colour} {block.shape}",
         **files,
-        **{"fx": camera.focal, "fy": camera.focal, "cx": camera.centre, "cy": camera.centre},
+        **dict(zip(INTRINSICS, camera.intrinsics.tolist(), strict=True)),
         "duration_s": DURATION_S,
         "source": SIMULATED,
         **({"symmetry_axis": [0, 0, 1]} if block.shape == "cylinder" else {}),
+        **({} if episode.gesture is None else dict(zip(GESTURE, episode.gesture.tolist(), strict=True))),
     }
 
 
-def simulate(out: Path, count: int, seed: int, stream: Stream = Stream.CLIPS) -> Path:
+def simulate(out: Path, count: int, seed: int, stream: Stream = Stream.CLIPS, gestures: bool = False) -> Path:
     """Writes `count` clips and returns the path of their manifest."""
     manifest = out / MANIFEST_NAMES[0]
-    claim(out, "clips", {"count": count, "seed": seed, "stream": stream.name}, [manifest.name, *_FILES])
+    settings = {"count": count, "seed": seed, "stream": stream.name, "gestures": gestures}
+    claim(out, "clips", settings, [manifest.name, *_FILES])
+    pointed = (pointed_episode(stream, seed, index) for index in range(count))
     with exclusive(out), ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         for field in _FILES:
             (out / field).mkdir(exist_ok=True)
-        saved = pool.map(functools.partial(_save, out), itertools.islice(episodes(stream, seed), count))
+        saved = pool.map(
+            functools.partial(_save, out), itertools.islice(pointed if gestures else episodes(stream, seed), count)
+        )
         rows = list(tqdm(saved, "simulate", count, unit="clip", mininterval=2))
         if not manifest.exists():  # It may have been edited since.
             write_text(manifest, "".join(json.dumps(row) + "\n" for row in rows))

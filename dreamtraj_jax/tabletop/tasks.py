@@ -1,6 +1,6 @@
 """Instructions, and the scripted motions that carry them out.
 
-A task joins a move (place, lift or stay) with a turn (line up, straighten, turn, tip or none).
+A task joins a move (place, point, lift or stay) with a turn (line up, straighten, turn, tip or none).
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ RELATIONS = {
 _RELATION_ODDS = dict(zip(RELATIONS, (0.2, 0.2, 0.25, 0.25, 0.1), strict=True))
 _MOVES = {"place": 0.78, "lift": 0.12, "stay": 0.10}
 _TURNS = {"line up": 0.50, "straighten": 0.22, "turn": 0.05, "tip": 0.10, "none": 0.13}
+_POINTED_MOVES = {"place": 0.52, "point": 0.38, "lift": 0.06, "stay": 0.04}
+_POINTED_TURNS = {"line up": 0.10, "straighten": 0.10, "turn": 0.04, "tip": 0.06, "none": 0.70}
 _VISIBLE_TURN = np.radians([25, 85])  # Past a right angle, lining up the other way round would be shorter.
 _TRIES = 40
 
@@ -78,45 +80,47 @@ def _script(mover: Block, xy: np.ndarray, base: float, hop: float, turn: np.ndar
     """Carries a block to `xy` with its underside at height `base`, over an arc `hop` high, turning it on the way."""
     travel = _ease(0.05, 0.85)
     rotations = Rotation.from_rotvec(travel[:, None] * turn).as_matrix() @ mover.pose[:3, :3]
-    upward, half = np.abs(rotations[:, 2]), mover.half_size
-    if mover.shape == "cube":
-        centre_height = upward @ half
-    else:
-        centre_height = half[0] * np.hypot(upward[:, 0], upward[:, 1]) + half[2] * upward[:, 2]
     underside = base * _ease(0.0, 0.5) + hop * (_ease(0.0, 0.35) - _ease(0.6, 0.95))
     across = mover.xy + travel[:, None] * (xy - mover.xy)
-    return rigid(rotations, np.column_stack([across, underside + centre_height]))
+    return rigid(rotations, np.column_stack([across, underside + mover.height_of_centre(rotations)]))
 
 
-def _attempt(rng: np.random.Generator, world: World, move: str, turn_kind: str) -> Task | None:
+def attempt(
+    rng: np.random.Generator, world: World, move: str, turn_kind: str = "none", relation: str | None = None
+) -> Task | None:
+    """A task of one kind for two random blocks, if it can be done. The move `point` is to a spot that no words name."""
     blocks = world.scene.blocks
     index, other_index = rng.choice(len(blocks), 2, replace=False)
     mover, other = blocks[index], blocks[other_index]
     turn = _turn(rng, turn_kind, mover, other)
-    if turn is None:
+    if turn is None or (mover.colour == other.colour and move != "point"):
         return None
     words, xy, base, hop = "", mover.xy, 0.0, 0.0
     if move == "lift":
         words, base = f"{rng.choice(['lift', 'raise', 'pick up'])} {{}}", rng.uniform(0.115, 0.125)
-    elif move == "place":
-        relation = _pick(rng, _RELATION_ODDS)
+    elif move != "stay":
+        relation = relation or _pick(rng, _RELATION_ODDS)
         words = f"{rng.choice(['put', 'move', 'place'])} {{}} {relation} {_name(rng, other)}"
         xy = other.xy + RELATIONS[relation] + rng.uniform(-0.004, 0.004, 2)
+        if move == "point":
+            words = f"{words.split()[0]} {{}} {rng.choice(['there', 'to there'])}"
+            xy = xy if relation == "on top of" else rng.uniform(-REACH, REACH)
         base, hop = (2 * other.half_size[2], 0.03) if relation == "on top of" else (0.0, 0.075)
         if (np.abs(xy) > REACH).any() or np.hypot(*(xy - mover.xy)) < 0.06:
             return None
     poses = _script(mover, xy, base, hop, turn[1])
     if not world.is_clear(int(index), poses[::-1]):  # Most faults are at the goal, so look there first.
         return None
-    clauses = [clause for clause in (words, turn[0]) if clause]
-    return Task(" and ".join(clauses).format(_name(rng, mover), "it"), int(index), poses)
+    clauses, name = [clause for clause in (words, turn[0]) if clause], _name(rng, mover)
+    return Task(" and ".join(clauses).format("this" if move == "point" else name, "it"), int(index), poses)
 
 
-def sample_task(rng: np.random.Generator, world: World) -> Task:
-    """A random task that can be done in this world without a collision."""
+def sample_task(rng: np.random.Generator, world: World, pointed: bool = False) -> Task:
+    """A random task that can be done in this world without a collision. If `pointed`, words alone may not do."""
+    moves, turns = (_POINTED_MOVES, _POINTED_TURNS) if pointed else (_MOVES, _TURNS)
     while True:
-        move, turn = _pick(rng, _MOVES), _pick(rng, _TURNS)
+        move, turn = _pick(rng, moves), _pick(rng, turns)
         # Keeping the kind of task over several tries stops the easy kinds from crowding out the rest.
         for _ in range(_TRIES if (move, turn) != ("stay", "none") else 0):
-            if task := _attempt(rng, world, move, turn):
+            if task := attempt(rng, world, move, turn):
                 return task

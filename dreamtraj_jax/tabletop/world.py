@@ -14,19 +14,19 @@ _TOUCH = 1e-4  # Overlap in metres that still counts as resting contact.
 def _body(block: Block) -> str:
     x, y, z = block.half_size
     geom = f'type="box" size="{x} {y} {z}"' if block.shape == "cube" else f'type="cylinder" size="{x} {z}"'
-    return f"<body><freejoint/><geom {geom}/></body>"
+    return f'<body><freejoint/><geom {geom} density="400"/></body>'
 
 
 class World:
-    """The floor, the table and one free body for each block."""
+    """The floor, the table and one free body for each block, and then whatever `more` MJCF adds."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, more: str = "") -> None:
         self.scene = scene
         self.model = mujoco.MjModel.from_xml_string(
-            '<mujoco><size memory="256K"/><worldbody>'
+            '<mujoco><size memory="512K"/><worldbody>'
             '<geom type="plane" size="0 0 1" pos="0 0 -0.7"/>'
             '<geom type="box" size="0.27 0.27 0.02" pos="0 0 -0.02"/>'
-            f"{''.join(map(_body, scene.blocks))}</worldbody></mujoco>"
+            f"{''.join(map(_body, scene.blocks))}</worldbody>{more}</mujoco>"
         )
         self.data = mujoco.MjData(self.model)
         self._rest = [block.pose for block in scene.blocks]

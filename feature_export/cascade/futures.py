@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,12 +15,11 @@ from PIL import Image
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import Clip
 from dreamtraj_jax.data.errors import InputError, about
-from dreamtraj_jax.data.phrases import object_phrase
 from feature_export.backbone import Query, default_device
 from feature_export.cascade.masks import Sam2Follower, follow_by_colour
 from feature_export.depth import DepthModel
-from feature_export.grounding import Grounder
-from feature_export.wan.backbone import WanBackbone
+from feature_export.queries import Queries
+from feature_export.wan.backbone import WanBackbone, sampler_settings
 from feature_export.wan.loading import load_pipeline
 
 _LONGEST_SIDE = 960  # Tracking works on the image's own pixels, up to this many.
@@ -52,10 +51,10 @@ def _resized(picture: np.ndarray, size: tuple[int, int], method: int = cv2.INTER
 class Futures:
     """Each model is loaded when it is first needed."""
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, pictures: Path) -> None:
         if config.export.kind != "wan":
             raise InputError(f"the cascade needs a video model, and {config.name} has none")
-        self._config, self._settings, self._grounder = config, config.cascade, Grounder(config.grounding)
+        self._config, self._settings, self._queries = config, config.cascade, Queries(config, pictures)
 
     @functools.cached_property
     def backbone(self) -> WanBackbone:
@@ -72,14 +71,10 @@ class Futures:
 
     def start(self, clip: Clip) -> Start:
         """Grounds the object, and finds the first frame's depth."""
-        assert clip.image is not None and clip.intrinsics is not None
-        with about("image"):
-            image = images.load_image(clip.image)
-        images.check_intrinsics(clip.intrinsics, image.size)
-        with about("mask"):
-            mask = images.load_mask(clip.mask, image.size) if clip.mask else None
+        assert clip.intrinsics is not None
+        image, mask = (query := self._queries(clip)).image, query.mask
         if mask is None:
-            mask = self._grounder.from_words(image, clip.object or object_phrase(clip.instruction))
+            raise InputError("grounding.detector is empty, so the object needs a mask")
         if not (clip.depth or self._settings.depth_model):
             raise InputError("it has no depth, and cascade.depth_model is empty")
         with about("depth"):
@@ -89,7 +84,7 @@ class Futures:
         if not (small := _resized(mask.astype(np.uint8), size) > 0).any():
             raise InputError("the object is too small to track")
         return Start(
-            Query(image, clip.instruction, mask),
+            query,
             size,
             small,
             _resized(self._depth_model(image) if depth is None else depth, size),
@@ -99,8 +94,7 @@ class Futures:
 
     def generate(self, starts: Sequence[Start], seeds: Sequence[int]) -> list[np.ndarray]:
         """A video for each, at its `size`."""
-        sampler: dict[str, Any] = {key: self._settings[key] for key in ("steps", "guidance", "cache_stride")}
-        videos = self.backbone.generate([start.query for start in starts], [sampler | {"seed": s} for s in seeds])
+        videos = self.backbone.generate([start.query for start in starts], sampler_settings(self._config, seeds))
         for instruction in {start.query.instruction for start in starts}:
             self.backbone.forget(instruction)
         return [

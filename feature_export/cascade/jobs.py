@@ -13,13 +13,14 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from dreamtraj_jax.data.clips import Clip, clip_digest
-from dreamtraj_jax.data.errors import InputError, ModelUnavailable
+from dreamtraj_jax.data.errors import InputError, noting, together_or_alone
 from dreamtraj_jax.data.files import STAMP, claim, read_json, safe_name, write_json
+from dreamtraj_jax.data.records import FAILURES
 from feature_export.cascade.futures import Futures, Start
 from feature_export.pretrained import backbone_settings
+from feature_export.wan.backbone import AT_A_TIME
 
 FUTURES = "futures"
-_AT_A_TIME = 8  # Videos for which a large model moves to the GPU once.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Job:
 
 def begin(out: Path, kind: str, config: ConfigDict, outputs: Sequence[str], **settings: object) -> Futures:
     """A new folder is claimed only once the backbone has loaded, so that a corrected command can use it."""
-    futures = Futures(config)
+    futures = Futures(config, out / FAILURES)
     if not (out / STAMP).exists():
         _ = futures.backbone
     claim(
@@ -65,20 +66,20 @@ def work_through(
 ) -> dict[str, str]:
     """Generates each job's video and saves what `finish` makes of it. Gives why each failed clip failed."""
     due, failures = [job for job in jobs if job.outcome() is None], dict[str, str]()
+
+    def generate(ready: Sequence[tuple[Job, Start]]) -> list[np.ndarray]:
+        return futures.generate([start for _, start in ready], [job.seed for job, _ in ready])
+
     with tqdm(desc="generate", total=len(jobs), initial=len(jobs) - len(due), unit="video", mininterval=2) as progress:
-        for place in range(0, len(due), _AT_A_TIME):
-            some, ready = due[place : place + _AT_A_TIME], []
-            for _, own in itertools.groupby(some, lambda job: job.clip.id):
+        for place in range(0, len(due), AT_A_TIME):
+            some, ready = due[place : place + AT_A_TIME], []
+            for name, own in itertools.groupby(some, lambda job: job.clip.id):
                 first, *others = own
-                try:
+                with noting(failures, name):
                     start = futures.start(first.clip)
                     ready += [(job, start) for job in (first, *others)]
-                except ModelUnavailable:
-                    raise
-                except InputError as error:
-                    failures[first.clip.id] = str(error)
-            videos = futures.generate([start for _, start in ready], [job.seed for job, _ in ready]) if ready else []
-            for (job, start), video in zip(ready, videos, strict=True):
-                job.save(finish(job, start, video))
+            for (job, start), video in zip(ready, together_or_alone(generate, ready), strict=True):
+                with noting(failures, job.clip.id):
+                    job.save(finish(job, start, video()))
             progress.update(len(some))
     return failures

@@ -18,6 +18,7 @@ from dreamtraj_jax.data.poses import TOKENS, resample, rigid, to_points
 from dreamtraj_jax.data.predictions import PREDICTIONS, save_predictions
 from dreamtraj_jax.data.tables import write_csv
 from dreamtraj_jax.data.takes import INTRINSICS
+from dreamtraj_jax.data.taps import reads_gestures
 from feature_export.cascade.extraction import extract
 from feature_export.cascade.futures import Futures, Start
 from feature_export.cascade.jobs import Job, begin, work_through
@@ -59,5 +60,6 @@ def predict(clips_path: Path, out: Path, config: ConfigDict, seeds: int) -> Outc
         write_csv(out / LOST, [("id", "reason"), *lost.items()])
         if done:
             samples = np.array(list(done.values()))
-            save_predictions(out / PREDICTIONS, list(done), samples[:, 0], samples=samples if seeds > 1 else None)
+            more = {"samples": samples if seeds > 1 else None, "gestures": reads_gestures(config.export) or None}
+            save_predictions(out / PREDICTIONS, list(done), samples[:, 0], **more)
     return Outcome(len(done), lost, failures)

@@ -15,7 +15,7 @@ from diffusers import AutoencoderKLWan
 from diffusers.models.autoencoders.autoencoder_kl_wan import WanCausalConv3d, patchify, unpatchify
 from torch import Tensor, nn
 
-from feature_export.pocket.fit import fit
+from feature_export.training.fit import fit
 
 _BATCH = 16
 _LATENT_NOISE = 0.15
@@ -33,9 +33,9 @@ def _over_time(vae: AutoencoderKLWan) -> list[tuple[str, WanCausalConv3d]]:
 
 
 class StillAutoencoder(nn.Module):
-    """A Wan VAE without its taps on earlier frames."""
+    """A Wan VAE without its taps on earlier frames. One that is `trained` keeps its taps on the present one."""
 
-    def __init__(self, vae: AutoencoderKLWan) -> None:
+    def __init__(self, vae: AutoencoderKLWan, trained: bool = False) -> None:
         super().__init__()
         self.vae = copy.deepcopy(vae)
         for name, conv in _over_time(vae):
@@ -43,6 +43,8 @@ class StillAutoencoder(nn.Module):
             flat = WanCausalConv3d(
                 conv.in_channels, conv.out_channels, (1, rows, columns), padding=(0, rows // 2, columns // 2)
             )
+            if trained:
+                flat.load_state_dict({"weight": conv.weight[:, :, -1:], "bias": conv.bias})
             self.vae.set_submodule(name, flat)
 
     def _encode(self, pixels: Tensor) -> Tensor:

@@ -12,19 +12,19 @@ import torch
 from diffusers import AutoencoderKLWan, WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from dreamtraj_jax.data.files import claim, exclusive, replacing
 from feature_export.backbone import default_device
 from feature_export.pocket import architecture, experts
 from feature_export.pocket.autoencoder import StillAutoencoder, to_pixels, train_autoencoder
-from feature_export.pocket.fit import fit
+from feature_export.training.fit import fit
+from feature_export.training.objective import flow_loss, moving_cells, optimizers, quicken
 
 Video = tuple[np.ndarray, str]  # Every fourth frame as uint8 (13, H, W, 3), and the instruction.
 
 _KEYFRAMES = 13
-_CHANGED = 40  # A pixel has moved once a colour channel differs by this much, out of 255.
 
 
 def _stored_videos(videos: Iterable[Video], count: int, work: Path) -> tuple[np.ndarray, list[str]]:
@@ -50,8 +50,7 @@ def _encode(still: StillAutoencoder, videos: np.ndarray, file: Path) -> dict[str
         for video in tqdm(videos, "latents", mininterval=10):
             pixels = to_pixels(video).contiguous().to(still.vae.device)
             latents.append(still.encode(pixels).half().cpu())
-            changed = ((pixels - pixels[:1]).abs().amax(1) > _CHANGED / 127.5).float()
-            moving.append((torch.nn.functional.adaptive_avg_pool2d(changed, latents[-1].shape[-1]) > 0.05).cpu())
+            moving.append(moving_cells(pixels, latents[-1].shape[-2:]).cpu())
         blank = still.encode(torch.zeros_like(pixels[:1]))[0].cpu()
         with replacing(file) as path:
             torch.save({"latents": torch.stack(latents), "moving": torch.stack(moving), "blank": blank}, path)
@@ -102,14 +101,14 @@ def _train(videos: Iterable[Video], config: ConfigDict, work: Path) -> WanImageT
         rate: float,
         decay: float,
     ) -> None:
-        expert.set_attn_processor(experts.matmul_attention)
-        for block in expert.blocks if config.compile else ():
-            block.compile(dynamic=False, options={"cpp.use_decompose_tanh": True})
-        objective = experts.VideoObjective(expert, pipeline.text_encoder, encoded)
-        checkpoint, optimizers = work / f"{name}.pt", objective.optimizers(rate)
-        fit(
-            objective, lambda i: objective(frame_count(i), noise), optimizers, steps, checkpoint, decay, config.bfloat16
-        )
+        quicken(expert.blocks, config.compile)
+        model = nn.ModuleDict({"expert": expert, "text_encoder": pipeline.text_encoder})
+
+        def loss_at(step: int) -> Tensor:
+            videos = experts.draw(encoded, pipeline.text_encoder, frame_count(step))
+            return flow_loss(expert, videos, noise(len(videos.latents)), frame_count(step))
+
+        fit(model, loss_at, optimizers(model, "muon", rate), steps, work / f"{name}.pt", decay, config.bfloat16)
 
     frame_count = functools.partial(_shared_frame_count, steps=config.shared_steps)
     train("shared", pipeline.transformer, experts.any_noise, frame_count, config.shared_steps, config.rate, 0.5)

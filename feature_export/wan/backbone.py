@@ -14,13 +14,20 @@ from diffusers import WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
 from torch import Tensor, nn
 
+from dreamtraj_jax.data.errors import about
 from dreamtraj_jax.data.taps import steps_read
 from feature_export.backbone import Query, Readout
-from feature_export.framing import Framing
+from feature_export.framing import wan_framing
+from feature_export.gestures.branch import load_branches
 from feature_export.instruction import SentenceEncoder
-from feature_export.readout import object_patches, start_channels
-from feature_export.wan.sampler import Denoising, decode, encode_condition, expert_at, new_scheduler
+from feature_export.pretrained import branch_folder, video_model_digest
+from feature_export.readout import object_patches, steady_channels
+from feature_export.wan.loading import experts_of
+from feature_export.wan.prompts import encode_prompt, padded
+from feature_export.wan.sampler import Denoising, Steering, decode, encode_condition, expert_at, new_scheduler
 from feature_export.wan.taps import check_taps, read_pass
+
+AT_A_TIME = 8  # Videos for which a large model moves to the GPU once.
 
 
 class WanBackbone:
@@ -30,10 +37,12 @@ class WanBackbone:
         self._pipeline, self._settings, self._machine, self._device = pipeline, settings, machine, device
         self._experts = self._expert_of_each_step(settings)[: settings.read_step + 1]
         check_taps(self._experts[-1], settings)
-        shape = self._experts[-1].config
-        self._framing = Framing(
-            settings, pipeline.vae_scale_factor_spatial * shape.patch_size[1], shape.rope_max_seq_len
-        )
+        self._framing, self._branches = wan_framing(pipeline, settings), {}
+        if settings.gestures:
+            with about("export.gestures"):
+                experts, folder = experts_of(pipeline), branch_folder(settings.gestures)
+                branches = load_branches(folder, experts, video_model_digest(settings))
+            self._branches = dict(zip(experts, branches, strict=True))
         self._sentence = SentenceEncoder(settings.text_model) if settings.text_model else None
         self._prompts: dict[str, Tensor] = {}
 
@@ -51,7 +60,8 @@ class WanBackbone:
     @contextlib.contextmanager
     def _on_device(self, module: nn.Module) -> Iterator[None]:
         """The weights never change, so offloading only drops the device's copy."""
-        parked = [(tensor, tensor.data) for tensor in (*module.parameters(), *module.buffers())]
+        modules = nn.ModuleList([module, self._branches.get(module)])  # type: ignore[list-item]
+        parked = [(tensor, tensor.data) for tensor in (*modules.parameters(), *modules.buffers())]
         for tensor, data in parked:
             tensor.data = data.to(self._device)
         yield
@@ -60,27 +70,25 @@ class WanBackbone:
                 tensor.data = data
 
     def _encode_prompts(self, prompts: Sequence[str]) -> None:
-        """Encodes those not seen before. Only the words' rows are kept: the padding is zeros."""
+        """Encodes those not seen before."""
         if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._prompts]:
             with self._on_device(self._pipeline.text_encoder):
-                for prompt in new:
-                    states = self._pipeline.encode_prompt(
-                        prompt,
-                        do_classifier_free_guidance=False,
-                        max_sequence_length=self._settings.text_length,
-                        device=self._device,
-                    )[0][0]
-                    self._prompts[prompt] = states[(states != 0).any(1)].cpu()
+                self._prompts |= {text: encode_prompt(self._pipeline, text, self._settings.text_length) for text in new}
 
     def _text(self, prompts: Sequence[str]) -> Tensor:
-        rows = [self._prompts[prompt] for prompt in prompts]
-        padded = [nn.functional.pad(row, (0, 0, 0, self._settings.text_length - len(row))) for row in rows]
-        return torch.stack(padded).to(self._device)
+        return padded(map(self._prompts.__getitem__, prompts), self._settings.text_length).to(self._device)
+
+    def _steering(self, queries: Sequence[Query]) -> Steering | None:
+        """With no gesture the branch does not run, so the passes are exactly the backbone's."""
+        if not self._branches or queries[0].gesture is None:
+            return None
+        points = torch.stack([query.points() for query in queries])
+        return lambda expert, *inputs: self._branches[expert].steering(points, expert, *inputs)
 
     def _begin(self, queries: Sequence[Query], settings: ConfigDict) -> Denoising:
         condition = encode_condition(self._pipeline, 2 * self._framing.pixels([query.image for query in queries]) - 1)
-        text = self._text([query.instruction for query in queries])
-        return Denoising(self._pipeline, settings, condition, text, self._text([settings.negative_prompt]))
+        text, negative = self._text([query.instruction for query in queries]), self._text([settings.negative_prompt])
+        return Denoising(self._pipeline, settings, condition, text, negative, self._steering(queries))
 
     def _read_now(self, queries: Sequence[Query], state: Denoising) -> tuple[Tensor, Tensor]:
         grid, expert = self._framing.grid(queries[0].image), self._experts[state.step]
@@ -95,7 +103,7 @@ class WanBackbone:
             motion, hidden = (
                 torch.stack(parts).mean(0) for parts in zip(*itertools.islice(taps, len(own)), strict=True)
             )
-            motion = torch.cat([start_channels(query.mask), motion], -1) if self._settings.start else motion
+            motion = torch.cat([*steady_channels(query, self._settings), motion], -1)
             words = query.instruction
             text = self._sentence(words) if self._sentence else self._prompts[words].float().mean(0)
             readouts.append(Readout(motion.numpy(), hidden.numpy(), text.cpu().numpy()))
@@ -104,7 +112,7 @@ class WanBackbone:
     @torch.no_grad()
     def _tap(self, queries: Sequence[Query]) -> list[tuple[Tensor, Tensor]]:
         """Each model in turn works through all the queries, so that a GPU need hold only one at a time."""
-        batches = self._framing.batches([query.image for query in queries], self._machine.export_batch)
+        batches = self._framing.batches(queries, self._machine.export_batch)
         grouped = [[queries[index] for index in batch] for batch in batches]
         self._encode_prompts([self._settings.negative_prompt, *(query.instruction for query in queries)])
         with self._on_device(self._pipeline.vae):
@@ -136,3 +144,8 @@ class WanBackbone:
                     state.advance(expert)
         with self._on_device(self._pipeline.vae):
             return [decode(self._pipeline, state.video_latents())[0] for state in states]
+
+
+def sampler_settings(config: ConfigDict, seeds: Sequence[int]) -> list[dict[str, Any]]:
+    """The `changes` that make whole videos as a config's `cascade` section says."""
+    return [{key: config.cascade[key] for key in ("steps", "guidance", "cache_stride")} | {"seed": s} for s in seeds]

@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 from transformers import AutoTokenizer, UMT5EncoderModel
 
 from dreamtraj_jax.data.errors import InputError, about, reading, some
-from feature_export.pretrained import load_strictly, lora_file, model_folder
+from dreamtraj_jax.data.hub import weights_file
+from feature_export.pretrained import load_strictly, model_folder
 from feature_export.wan.sampler import new_scheduler
 
 _LORAS = {"transformer": "lora_high_noise", "transformer_2": "lora_low_noise"}
@@ -44,11 +45,11 @@ def load_pipeline(settings: ConfigDict) -> WanImageToVideoPipeline:
         for name, lora in _LORAS.items():
             if index.get(name, [None])[0]:
                 experts[name] = load_strictly(WanTransformer3DModel, folder / name, dtype)
-            if settings[lora]:
+            if settings.get(lora):
                 with about(f"export.{lora}"):
                     if name not in experts:
                         raise InputError("this model has one transformer, whose LoRA is export.lora_high_noise")
-                    _merge_lora(experts[name], lora_file(settings[lora]))
+                    _merge_lora(experts[name], weights_file(settings[lora]))
         return WanImageToVideoPipeline(
             tokenizer=AutoTokenizer.from_pretrained(folder / "tokenizer"),
             text_encoder=load_strictly(UMT5EncoderModel, folder / "text_encoder", dtype),
@@ -58,6 +59,11 @@ def load_pipeline(settings: ConfigDict) -> WanImageToVideoPipeline:
             expand_timesteps=index.get("expand_timesteps", False),
             **experts,
         )
+
+
+def experts_of(pipeline: WanImageToVideoPipeline) -> list[WanTransformer3DModel]:
+    """From high noise to low."""
+    return [expert for expert in (pipeline.transformer, pipeline.transformer_2) if expert is not None]
 
 
 def _described(settings: ConfigDict, file: str) -> dict[str, Any]:

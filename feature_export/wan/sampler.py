@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.poses import TOKENS
 
 FRAMES = 49
+# Given an expert, the noisy latents and the condition, steers the expert's passes while its context lasts.
+Steering = Callable[[WanTransformer3DModel, Tensor, Tensor], contextlib.AbstractContextManager[object]]
 
 
 def new_scheduler(config: Mapping[str, Any], settings: ConfigDict) -> UniPCMultistepScheduler:
@@ -45,35 +48,68 @@ def decode(pipeline: WanImageToVideoPipeline, latents: Tensor) -> np.ndarray:
     return (127.5 * (pixels.clamp(-1, 1) + 1)).round().byte().cpu().numpy()
 
 
+def encode(pipeline: WanImageToVideoPipeline, video: Tensor) -> Tensor:
+    """Pixels in [-1, 1], (B, 3, T, H, W), as normalised latents."""
+    return normalised(pipeline, pipeline.vae.encode(video.to(pipeline.vae.device)).latent_dist.mode())
+
+
+def normalised(pipeline: WanImageToVideoPipeline, latents: Tensor) -> Tensor:
+    mean, std = _statistics(pipeline, latents)
+    return (latents - mean) * (1 / std)
+
+
+def with_known_frame(latents: Tensor, channels: int) -> Tensor:
+    """Puts channels in front that mark the first frame."""
+    known = latents.new_zeros(len(latents), channels, *latents.shape[2:])
+    known[:, :, 0] = 1
+    return torch.cat([known, latents], 1)
+
+
 def encode_condition(pipeline: WanImageToVideoPipeline, pixels: Tensor) -> Tensor:
     """First frames in [-1, 1], (B, 3, H, W), as what conditions the transformer.
 
     For an I2V model that is the channels (B, 4 + C, 13, h, w) that join the noisy latent. TI2V instead takes the clean
     latent (B, C, 1, h, w) in place of its first noisy frame.
     """
-    vae, video = pipeline.vae, pixels[:, :, None].to(pipeline.vae.device)
-    if not pipeline.config.expand_timesteps:
-        # The grey frames must go through the VAE with the image: their latents depend on it, and are not zero.
-        video = torch.nn.functional.pad(video, (0, 0, 0, 0, 0, FRAMES - 1))
-    latents = vae.encode(video).latent_dist.mode()
-    mean, std = _statistics(pipeline, latents)
-    latents = (latents - mean) * (1 / std)
     if pipeline.config.expand_timesteps:
-        return latents
-    known = latents.new_zeros(len(latents), vae.config.scale_factor_temporal, *latents.shape[2:])
-    known[:, :, 0] = 1
-    return torch.cat([known, latents], 1)
+        return encode(pipeline, pixels[:, :, None])
+    # The grey frames must go through the VAE with the image: their latents depend on it, and are not zero.
+    video = torch.nn.functional.pad(pixels[:, :, None].to(pipeline.vae.device), (0, 0, 0, 0, 0, FRAMES - 1))
+    return with_known_frame(encode(pipeline, video), pipeline.vae.config.scale_factor_temporal)
+
+
+def replaces_first_frame(condition: Tensor) -> bool:
+    return condition.shape[2] == 1
+
+
+def predict_flow(
+    expert: WanTransformer3DModel, latents: Tensor, condition: Tensor, timestep: Tensor, text: Tensor
+) -> Tensor:
+    """One pass over noisy latents (B, C, T, h, w) at timesteps (B,)."""
+    if replaces_first_frame(condition):  # Each patch has its own timestep, and the first frame's is zero.
+        model_input = torch.cat([condition, latents[:, :, 1:]], 2)
+        patches = model_input[0, 0, 0].numel() // math.prod(expert.config.patch_size)
+        timestep = timestep[:, None] * (torch.arange(latents.shape[2] * patches, device=timestep.device) >= patches)
+    else:
+        model_input = torch.cat([latents, condition], 1)
+    return expert(model_input.to(expert.dtype), timestep, text).sample
 
 
 class Denoising:
     """A batch of clips part of the way from noise to video. Every clip starts from the same noise."""
 
     def __init__(
-        self, pipeline: WanImageToVideoPipeline, settings: ConfigDict, condition: Tensor, text: Tensor, negative: Tensor
+        self,
+        pipeline: WanImageToVideoPipeline,
+        settings: ConfigDict,
+        condition: Tensor,
+        text: Tensor,
+        negative: Tensor,
+        steering: Steering | None = None,
     ) -> None:
         self._settings, self._scheduler = settings, new_scheduler(pipeline.scheduler.config, settings)
         self._condition, self._text, self._negative = condition, text, negative.expand_as(text)
-        self._replaces_first_frame = pipeline.config.expand_timesteps
+        self._steering = steering
         shape = (pipeline.vae.config.z_dim, TOKENS, *condition.shape[3:])
         # Drawn on the CPU, since a seed means other noise on a GPU.
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(settings.seed))
@@ -82,18 +118,15 @@ class Denoising:
 
     def video_latents(self) -> Tensor:
         """With the known first frame in its place, where the model takes one."""
-        return torch.cat([self._condition, self.latents[:, :, 1:]], 2) if self._replaces_first_frame else self.latents
+        known = self._condition
+        return torch.cat([known, self.latents[:, :, 1:]], 2) if replaces_first_frame(known) else self.latents
 
     def flow(self, expert: WanTransformer3DModel, conditional: bool = True) -> Tensor:
         """One pass of an expert at the current step."""
         timestep = self._scheduler.timesteps[self.step].to(self.latents.device).expand(len(self.latents))
-        if self._replaces_first_frame:  # Each patch has its own timestep, and the first frame's is zero.
-            model_input = self.video_latents()
-            patches = model_input[0, 0, 0].numel() // math.prod(expert.config.patch_size)
-            timestep = timestep[:, None] * (torch.arange(TOKENS * patches, device=timestep.device) >= patches)
-        else:
-            model_input = torch.cat([self.latents, self._condition], 1)
-        return expert(model_input.to(expert.dtype), timestep, self._text if conditional else self._negative).sample
+        text = self._text if conditional else self._negative  # Guidance drops the words, and keeps the gesture.
+        with self._steering(expert, self.latents, self._condition) if self._steering else contextlib.nullcontext():
+            return predict_flow(expert, self.latents, self._condition, timestep, text)
 
     def advance(self, expert: WanTransformer3DModel) -> None:
         """Takes one solver step. The guided flow is computed every `cache_stride` steps and reused between."""

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dreamtraj_jax.data import images, motion
-from dreamtraj_jax.data.clips import is_placeholder, parse_fields
+from dreamtraj_jax.data import clips, images, motion
+from dreamtraj_jax.data.clips import GESTURE, is_placeholder, parse_fields
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import digest
 from dreamtraj_jax.data.phrases import object_and_verb
@@ -87,6 +87,10 @@ def _check_pictures(found: Findings, fields: dict[str, Any]) -> None:
     if "mask" in fields:
         with found.noting("mask"):
             mask = images.load_mask(fields["mask"], size)
+    for name in GESTURE:
+        with found.noting(name):
+            if size and name in fields:
+                clips.pixel(fields[name], size)
     first = None if "poses" not in fields or fields.get("world_frame") else fields["poses"][0, :3, 3]
     if size and "intrinsics" in fields:
         with found.noting("fx, fy, cx, cy"):
@@ -118,6 +122,7 @@ def inspect(row: Row, folder: Path) -> Findings:
         "have no image, so cannot be exported": "image" not in row,
         "have no instruction, so cannot be exported": "instruction" not in row,
         "have no poses, so cannot be learnt from or scored": "poses" not in row,
+        "have only one of this and there, so have no gesture": ("this" in row) != ("there" in row),
         "are in a world frame, so cannot be exported": fields.get("world_frame"),
         "have a placeholder for an instruction; annotate replaces it": is_placeholder(row),
         "last over a minute; is duration_s in seconds?": fields.get("duration_s", 0) > _LONGEST_S,

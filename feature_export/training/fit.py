@@ -1,4 +1,4 @@
-"""The optimisation loop that every stage of pocket's training shares."""
+"""The optimisation loop that every stage of training in PyTorch shares."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""Controllers for a gripper: DiVA, which follows a video plan, and one that follows a predicted trajectory."""

@@ -1,0 +1,111 @@
+"""Videos with their instructions and gestures, encoded once and kept on disk, one file each."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from diffusers import WanImageToVideoPipeline
+from ml_collections import ConfigDict
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from dreamtraj_jax.data.errors import reading
+from dreamtraj_jax.data.files import replacing
+from dreamtraj_jax.data.images import fractions
+from dreamtraj_jax.data.phrases import deictic
+from feature_export.framing import Framing
+from feature_export.pocket.autoencoder import StillAutoencoder
+from feature_export.pocket.experts import still_condition
+from feature_export.training.objective import Videos, moving_cells
+from feature_export.wan import sampler
+from feature_export.wan.prompts import encode_prompt, padded
+
+
+class Example(NamedTuple):
+    frames: Sequence[np.ndarray]  # 49 of uint8 (H, W, 3); for pocket's VAE, every fourth will do.
+    instruction: str
+    gesture: np.ndarray | None  # The pixels `this` and `there`, (2, 2).
+
+
+Encoder = Callable[[Tensor], tuple[Tensor, Tensor]]  # Frames in [-1, 1], (T, 3, H, W), to latents and the condition.
+
+
+def stock_encoder(pipeline: WanImageToVideoPipeline) -> Encoder:
+    return lambda pixels: (
+        sampler.encode(pipeline, pixels.transpose(0, 1)[None]),
+        sampler.encode_condition(pipeline, pixels[:1]),
+    )
+
+
+def still_encoder(pipeline: WanImageToVideoPipeline) -> Encoder:
+    """For pocket's VAE alone, and every fourth frame: the stock encoder's result, many times faster."""
+    still = StillAutoencoder(pipeline.vae, trained=True).to(pipeline.vae.device)
+
+    def encode(pixels: Tensor) -> tuple[Tensor, Tensor]:
+        frames = torch.cat([pixels, torch.zeros_like(pixels[:1])]).contiguous().to(pipeline.vae.device)
+        latents = sampler.normalised(pipeline, still.encode(frames).transpose(0, 1)[None])
+        return latents[:, :, :-1], still_condition(latents[:, :, :-1], latents[0, :, -1])
+
+    return encode
+
+
+class Store:
+    """`pointed` are the numbers of the examples that have a gesture."""
+
+    def __init__(self, folder: Path, count: int, pointed: Sequence[int], text_length: int) -> None:
+        self._folder, self.count, self.pointed, self._text_length = folder, count, pointed, text_length
+
+    def _file(self, name: object) -> Path:
+        return self._folder / f"{name}.safetensors"
+
+    def _write(self, name: object, tensors: dict[str, Tensor]) -> None:
+        with replacing(self._file(name)) as path:
+            safetensors.torch.save_file({key: x.cpu().contiguous().clone() for key, x in tensors.items()}, path)
+
+    def _read(self, name: object) -> dict[str, Tensor]:
+        with reading(self._file(name), "an encoded video (delete it to encode it again)"):
+            return safetensors.torch.load_file(self._file(name))
+
+    @torch.no_grad()
+    def fill(
+        self, example: Callable[[int], Example], pipeline: WanImageToVideoPipeline, framing: Framing, encode: Encoder
+    ) -> None:
+        """Encodes those that an earlier run did not."""
+        text = functools.lru_cache(64)(functools.partial(encode_prompt, pipeline, length=self._text_length))
+        self._write("empty", {"text": text("")})
+        missing = [index for index in range(self.count) if not self._file(index).exists()]
+        for index in tqdm(missing, "encode", unit="video", mininterval=10):
+            frames, instruction, gesture = example(index)
+            pixels = 2 * framing.pixels(list(map(Image.fromarray, frames))) - 1
+            latents, condition = (x[0].half() for x in encode(pixels))
+            keyframes = pixels[:: (len(pixels) - 1) // (latents.shape[1] - 1)]
+            tensors = {"latents": latents, "condition": condition, "moving": moving_cells(keyframes, latents.shape[2:])}
+            tensors |= {"text": text(instruction), "deictic": text(deictic(instruction))}
+            if gesture is not None:
+                tensors["points"] = torch.tensor(fractions(gesture, frames[0].shape[1::-1])).float()
+            self._write(index, tensors)
+
+    def draw(self, rows: Iterable[int], settings: ConfigDict) -> tuple[Videos, Tensor | None]:
+        """Some examples, a random share of them with the empty or the deictic prompt; and their points, if all have."""
+        examples = list(map(self._read, rows))
+
+        def text(example: dict[str, Tensor]) -> Tensor:
+            if torch.rand(()) < settings.text_dropout:
+                return self._read("empty")["text"]
+            return example["deictic" if torch.rand(()) < settings.deictic else "text"]
+
+        def stacked(name: str) -> Tensor:
+            return torch.stack([example[name].float() for example in examples])
+
+        weights = 1 + (settings.moving_weight - 1) * stacked("moving")
+        videos = Videos(
+            stacked("latents"), stacked("condition"), padded(map(text, examples), self._text_length), weights
+        )
+        return videos, stacked("points") if all("points" in example for example in examples) else None

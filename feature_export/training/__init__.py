@@ -1,0 +1,1 @@
+"""Training a Wan of any size on videos."""
