@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ml_collections import ConfigDict
 
-NAMES = ("pocket", "paper")
+from . import limits
 
 
 def get_config(name: str = "pocket") -> ConfigDict:
@@ -50,3 +50,19 @@ def get_config(name: str = "pocket") -> ConfigDict:
         config.train.update(optimizer="muon", rate=5e-3, weight_decay=0.05, steps=6000, batch=16, observations=6)
         config.update(pretrained="", execute=2)
     return config
+
+
+def check(config: ConfigDict) -> None:
+    model, stride = config.model, 32 if config.model.encoder == "resnet18" else 8
+    rules = {
+        "model.goal": (model.goal in ("plan", "words", "gesture"), "plan, words or gesture"),
+        "model.encoder": (model.encoder in ("resnet18", "patches"), "resnet18 or patches"),
+        "model.marks": (model.marks or model.goal != "gesture", "true, since the marks carry the gesture"),
+        "model.goal_frames": (model.goal_frames <= 49, "at most a plan's 49"),
+        "model.width": (model.width % model.heads == 0, "a multiple of model.heads"),
+        "pretrained": (not config.pretrained or model.encoder == "resnet18", "empty for this encoder"),
+        "demonstrations.size": (config.demonstrations.size in range(stride, 513, stride), f"{stride}n, up to 512"),
+        "train.optimizer": (config.train.optimizer in ("adamw", "muon"), "adamw or muon"),
+        "execute": (config.execute <= model.chunk, "at most model.chunk"),
+    }
+    limits.enforce(config, rules)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ml_collections import ConfigDict
 
-from . import paper
+from . import limits, paper
 
 _EXPORT = ("weights", "dtype", "height", "width", "keep_aspect", "text_length", "shift")
 
@@ -45,6 +45,25 @@ def get_config(backbone: str = "pocket") -> ConfigDict:
         config.examples.update(frames=39, frame_counts=(3, 3, 3, 3, 3, 13), deictic=0.0, text_dropout=0.03)
         config.examples.moving_weight = 9.0
         config.language.update(enabled=False, optimizer="muon", rate=3e-4, steps=600)
-        config.branch.update(blocks=2, joins=6, shared=True, dtype="float16", optimizer="muon", rate=4e-3, steps=9000)
+        config.branch.update(blocks=2, joins=6, shared=True, dtype="float16", optimizer="muon", rate=4e-3, steps=6000)
         config.machine.update(compile=True, recompute=False)
     return config
+
+
+def check(config: ConfigDict) -> None:
+    examples, counts = config.examples, config.examples.frame_counts
+    possible = counts and all(type(count) is int and 2 <= count <= min(13, examples.frames) for count in counts)
+    rules = {
+        "examples.frame_counts": (possible, "a list of numbers from 2 to 13, and none above examples.frames"),
+        "examples.frames": (
+            not (possible and config.export.keep_aspect and examples.frames >= 2 * min(counts)),
+            "that of one clip while export.keep_aspect lets clips differ in shape",
+        ),
+        **{f"examples.{key}": (examples[key] <= 1, "at most 1") for key in ("deictic", "text_dropout")},
+        **{
+            f"{s}.optimizer": (config[s].optimizer in ("adamw", "muon"), "adamw or muon")
+            for s in ("language", "branch")
+        },
+        **{f"{s}.dtype": (config[s].dtype in limits.DTYPES, " or ".join(limits.DTYPES)) for s in ("export", "branch")},
+    }
+    limits.enforce(config, rules)

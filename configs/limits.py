@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -11,11 +11,12 @@ from ml_collections import ConfigDict
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.taps import REGIONS
 
+DTYPES = ("float32", "bfloat16", "float16")
 _INPUTS = ("motion", "hidden", "text")
 # Any other number must be above zero.
 _MAY_BE_ZERO = {
     "seed", "read_step", "temperature", "whiten", "endpoint", "chordal", "smoothness", "weight_decay",
-    "checkpoint_every_s", "threshold", "huber",
+    "checkpoint_every_s", "threshold", "huber", "deictic", "text_dropout",
 }  # fmt: skip
 
 
@@ -55,7 +56,7 @@ def check(config: ConfigDict) -> None:
     rules = {
         "export.kind": (export.kind in ("wan", "dinov2"), "wan or dinov2"),
         "export.text_model": (export.text_model or export.kind == "wan", "set, as DINOv2 has no text encoder"),
-        "export.dtype": (export.dtype in ("float32", "bfloat16", "float16"), "float32, bfloat16 or float16"),
+        "export.dtype": (export.dtype in DTYPES, "float32, bfloat16 or float16"),
         "export.guidance": (export.guidance >= 1, "at least 1, which turns guidance off"),
         "export.read_step": (export.read_step < export.steps, f"below export.steps={export.steps}"),
         "export.earlier_steps": (
@@ -85,6 +86,11 @@ def check(config: ConfigDict) -> None:
         "train.dtype": (config.train.dtype in ("auto", "float32", "bfloat16"), "auto, float32 or bfloat16"),
         "crossval.folds": (config.crossval.folds >= 2, "at least 2"),
     }
+    enforce(config, rules)
+
+
+def enforce(config: ConfigDict, rules: Mapping[str, tuple[object, str]]) -> None:
+    """Each rule is whether a key's value is allowed, and what it must be."""
     values = dict(leaves(config.to_dict()))
     for key, (holds, wanted) in rules.items():
         if not holds:

@@ -7,7 +7,17 @@
 Bad input raises `InputError`. JAX and PyTorch are imported only by the functions that need them.
 """
 
-from dreamtraj.api import EXAMPLE, cross_validate, evaluate, load_model, records_from_arrays, score, to_torch, train
+from dreamtraj.api import (
+    EXAMPLE,
+    cross_validate,
+    evaluate,
+    load_model,
+    load_planner,
+    records_from_arrays,
+    score,
+    to_torch,
+    train,
+)
 from dreamtraj.trajectory import Spread, Trajectory
 from dreamtraj_jax.data.errors import InputError, NotFound
 
@@ -20,6 +30,7 @@ __all__ = [
     "cross_validate",
     "evaluate",
     "load_model",
+    "load_planner",
     "records_from_arrays",
     "score",
     "to_torch",

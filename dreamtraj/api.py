@@ -22,6 +22,7 @@ from dreamtraj_jax.data.weights import LOCATIONS
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
+    from dreamtraj.planner import Planner
     from dreamtraj.predictor import Predictor
     from dreamtraj_jax.data.dataset import Records
     from dreamtraj_jax.reader.saved import Model
@@ -44,6 +45,13 @@ def load_model(folder: Folder | None = None, overrides: Overrides | None = None)
     from dreamtraj_jax.reader.saved import GESTURE_READER
 
     return Predictor(_model_folder(folder), overrides or {}, GESTURE_READER if folder is None else None)
+
+
+def load_planner(config: str | None = None, overrides: Overrides | None = None) -> Planner:
+    """A backbone, ready to `plan` a video. The config is by default gestures:pocket."""
+    from dreamtraj.planner import Planner
+
+    return Planner(get_config(config or "gestures:pocket", overrides))
 
 
 def to_torch(folder: Folder | None, out: Folder) -> None:

@@ -86,7 +86,8 @@ class Predictor:
         if fixed := [key for key in overrides if not key.startswith(_CHANGEABLE)]:
             raise InputError(f"config {fixed[0]} has no effect here: only {', '.join(_CHANGEABLE)} may change")
         self._load = functools.cache(functools.partial(_Reading, overrides=overrides))
-        self.config = self._load(folder).config
+        self._first = self._load(folder)
+        self.config = self._first.config
         self.needs_gesture, self._grounder = reads_gestures(self.config.export), Grounder(self.config.grounding)
         self._folders = {True: for_gestures, False: None} | {self.needs_gesture: folder}
 
@@ -105,9 +106,9 @@ class Predictor:
         """The trajectory for a file, a Pillow image or an RGB array (H, W, 3) of uint8."""
         return self.follow(self.look(Photo.read(image, instruction, **hints)))
 
-    def identity(self, photo: Photo) -> str:
-        """Of the model that would read this photo."""
-        return self._reading(photo).identity
+    def identity(self, photo: Photo | None = None) -> str:
+        """Of the model that would read this photo, or of the first."""
+        return (self._reading(photo) if photo else self._first).identity
 
     @functools.cached_property
     def _depth_model(self) -> DepthModel | ModelUnavailable:

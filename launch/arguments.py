@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 _OVERRIDE = "--config."
 _EXTRAS = {
-    "export": ("torch", "diffusers", "transformers", "accelerate", "ftfy", "peft"),
+    "export": ("torch", "diffusers", "transformers", "accelerate", "ftfy", "peft", "torchmetrics"),
+    "perceptual": ("torchvision", "torch_fidelity", "cdfvd"),
     "sim": ("mujoco", "av"),
     "data": ("av", "cv2", "flask", "trimesh"),
     "view": ("viser",),
@@ -107,11 +108,11 @@ class Arguments:
             raise InputError(f"--{name} must be on a disk for this command, not in a bucket")
         return self.path(name)
 
-    def named_config(self) -> ConfigDict:
-        """The config that --config names, by default pocket."""
+    def named_config(self, default: str = "pocket") -> ConfigDict:
+        """The config that --config names."""
         from dreamtraj_configs import get_config
 
-        return get_config(self.config or "pocket", self.overrides)
+        return get_config(self.config or default, self.overrides)
 
 
 @dataclasses.dataclass(frozen=True)

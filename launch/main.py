@@ -11,7 +11,7 @@ from absl import flags
 
 from dreamtraj_jax.data.errors import InputError, Terminated
 
-from . import cascade, commands, datasets, predicting, probing, submit, sweeps
+from . import cascade, commands, datasets, gestures, labels, predicting, probing, robot, submit, sweeps
 from .jobs import TERMINATED
 
 _COMMANDS = {
@@ -20,6 +20,7 @@ _COMMANDS = {
     "import": datasets.import_clips,
     "annotate": datasets.annotate,
     "augment": cascade.augment,
+    "label-gestures": labels.label_gestures,
     "check": datasets.check,
     "export": commands.export,
     "crossval": commands.crossval,
@@ -31,14 +32,18 @@ _COMMANDS = {
     "cascade": cascade.cascade,
     "view": predicting.view,
     "to-torch": predicting.to_torch,
+    "plan": gestures.plan,
+    "rollout": robot.rollout,
     "submit": submit.submit,
     "train-pocket": commands.train_pocket,
+    "train-gestures": gestures.train_gestures,
+    "train-policy": robot.train_policy,
 }
 _HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
 def _usage() -> str:
-    lines = [f"  {name:<14}{command.summary}" for name, command in _COMMANDS.items()]
+    lines = [f"  {name:<16}{command.summary}" for name, command in _COMMANDS.items()]
     return "\n".join(
         ["usage: dreamtraj COMMAND [--flags]", "", *lines, "", "dreamtraj COMMAND --help lists its flags."]
     )

@@ -50,3 +50,40 @@ def model(records, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     succeed("train", f"--records={records}", f"--out={folder}", *QUICK)
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_ti2v(tmp_path_factory):
+    """A folder laid out as TI2V-5B's is: one transformer, and a clean first frame in place of condition channels."""
+    import torch
+    from diffusers import AutoencoderKLWan, WanImageToVideoPipeline, WanTransformer3DModel
+
+    from dreamtraj_configs import get_config
+    from feature_export.wan.loading import load_pipeline
+
+    torch.manual_seed(0)
+    pocket, folder = load_pipeline(get_config("pocket").export), tmp_path_factory.mktemp("ti2v")
+    vae = AutoencoderKLWan(
+        base_dim=4,
+        z_dim=16,
+        num_res_blocks=1,
+        is_residual=True,
+        patch_size=2,
+        in_channels=12,
+        out_channels=12,
+        scale_factor_spatial=16,
+    )
+    transformer = WanTransformer3DModel(
+        num_attention_heads=4, attention_head_dim=12, text_dim=64, ffn_dim=16, num_layers=6
+    )
+    parts = pocket.tokenizer, pocket.text_encoder, vae, pocket.scheduler
+    WanImageToVideoPipeline(*parts, transformer=transformer, expand_timesteps=True).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def pointed(tmp_path_factory):
+    """Ten simulated clips with gestures."""
+    folder = tmp_path_factory.mktemp("pointed")
+    succeed("simulate", "--count=10", "--gestures", f"--out={folder}")
+    return folder

@@ -115,7 +115,7 @@ def test_masks_by_colour():
         assert np.median((masks & shot.mask[::4]).sum((1, 2)) / (masks | shot.mask[::4]).sum((1, 2))) > 0.9
 
 
-def test_masks_by_sam2_and_estimated_depth(clips):
+def test_masks_by_sam2_and_estimated_depth(clips, tmp_path):
     config = get_config("pocket", {f"cascade.{key}": value for key, value in get_config("paper").cascade.items()})
     shot, clip = next(layouts.shots(1, seed=3)), load_clips(clips)[0]
     futures = Futures(config, tmp_path)

@@ -10,7 +10,7 @@ from dreamtraj_configs import get_config
 @pytest.mark.parametrize(
     "name",
     "demo simulate import annotate augment check export crossval train evaluate probe ablate predict cascade"
-    " to-torch train-pocket".split(),
+    " plan rollout to-torch train-pocket train-gestures train-policy".split(),
 )
 def test_help(name):
     assert name in succeed("--help")
@@ -39,6 +39,16 @@ def test_help(name):
         ("demo --config.export.read_step=40", "below export.steps=40"),
         ("demo --config.export.negative_prompt --count=3", "needs a value"),
         ("demo --config=paper --config.machine.export_batch=2", "1 below float32"),
+        ("plan --out=x.mp4", "give --image and --instruction, or else --clips"),
+        ("plan --out=x.avi --image=a.png --instruction=lift", "must end in .mp4 or .gif"),
+        ("plan --out=x.gif --image=a.png --instruction=lift --this=3,4", "needs both --this and --there"),
+        ("rollout --out=x --expert --policy=p", "each choose the controller"),
+        ("rollout --out=x --policy=nowhere", "nowhere is no finished policy"),
+        ("rollout --out=x --expert --config=pocket", "no effect on this controller"),
+        ("train-policy --out=x --config.execute=11", "at most model.chunk"),
+        ("train-policy --out=x --config=paper --config.model.goal=gesture", "the marks carry the gesture"),
+        ("train-gestures --out=x --config.examples.frame_counts=1", "from 2 to 13"),
+        ("train-gestures --out=x --config.branch.blocks=7", "blocks <= joins <= 6"),
         ("demo --config.reader.heads=5", "multiple of reader.heads"),
     ],
 )

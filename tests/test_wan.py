@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from diffusers import AutoencoderKLWan, WanImageToVideoPipeline, WanTransformer3DModel
+from diffusers import WanImageToVideoPipeline
 from diffusers.models.transformers import transformer_wan
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -30,29 +30,6 @@ PROMPT_AND_NOISE = {"export.negative_prompt": "lift it", "export.seed": 7}
 def queries():
     filmed = ((episode.task, episode.film(every=48)) for episode in itertools.islice(episodes(Stream.CLIPS, 0), 3))
     return [Query(Image.fromarray(f.rgb[0]), task.instruction, f.block[0] == task.mover) for task, f in filmed]
-
-
-@pytest.fixture(scope="module")
-def small_ti2v(tmp_path_factory):
-    """A folder laid out as TI2V-5B's is: one transformer, and a clean first frame in place of condition channels."""
-    torch.manual_seed(0)
-    pocket, folder = load_pipeline(get_config("pocket").export), tmp_path_factory.mktemp("ti2v")
-    vae = AutoencoderKLWan(
-        base_dim=4,
-        z_dim=16,
-        num_res_blocks=1,
-        is_residual=True,
-        patch_size=2,
-        in_channels=12,
-        out_channels=12,
-        scale_factor_spatial=16,
-    )
-    transformer = WanTransformer3DModel(
-        num_attention_heads=4, attention_head_dim=12, text_dim=64, ffn_dim=16, num_layers=6
-    )
-    parts = pocket.tokenizer, pocket.text_encoder, vae, pocket.scheduler
-    WanImageToVideoPipeline(*parts, transformer=transformer, expand_timesteps=True).save_pretrained(folder)
-    return folder
 
 
 @contextlib.contextmanager

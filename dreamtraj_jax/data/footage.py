@@ -51,3 +51,11 @@ class Film:
             return videos.read_video(self._clip.footage.video, wanted)
         assert self._clip.image is not None
         return iter([np.asarray(images.load_image(self._clip.image))] * len(wanted))
+
+    def evenly(self, count: int) -> Iterator[np.ndarray]:
+        """The clip's frames that are nearest to `count` evenly spaced times, from its first to its last."""
+        times = self.take.times[self.first : self.last + 1]
+        nearest = np.interp(np.linspace(times[0], times[-1], count), times, np.arange(len(times))).round().astype(int)
+        wanted, repeats = np.unique(self.first + nearest, return_counts=True)
+        for frame, times_over in zip(self.frames(wanted.tolist()), repeats, strict=True):
+            yield from [frame] * times_over

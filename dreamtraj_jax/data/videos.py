@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from dreamtraj_jax.data.errors import InputError, reading
 from dreamtraj_jax.data.files import replacing
@@ -66,3 +67,14 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate_hz: float, lossle
     with video_writer(path, rate_hz, lossless) as add:
         for frame in frames:
             add(frame)
+
+
+def write_gif(path: Path, frames: Iterable[np.ndarray], rate_hz: float) -> None:
+    first, *rest = map(Image.fromarray, frames)
+    with replacing(path) as partial:
+        first.save(partial, "GIF", save_all=True, append_images=rest, duration=1000 / rate_hz, loop=0)
+
+
+def resized(frames: Iterable[np.ndarray], size: Sequence[int]) -> np.ndarray:
+    """To a width and a height."""
+    return np.array([Image.fromarray(frame).resize((size[0], size[1]), Image.Resampling.LANCZOS) for frame in frames])

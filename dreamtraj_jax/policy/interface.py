@@ -57,10 +57,12 @@ def limited(action: np.ndarray) -> np.ndarray:
     return np.array([*move, *turn, np.clip(action[6], 0, 1)])
 
 
-def action_between(pose: np.ndarray, target: np.ndarray, grip: float) -> np.ndarray:
+def action_between(pose: np.ndarray, target: np.ndarray, grip: np.ndarray | float) -> np.ndarray:
+    """This and its inverse, `pose_after`, take any leading axes."""
     change = inverse(pose) @ target
-    return np.array([*change[:3, 3], *Rotation.from_matrix(change[:3, :3]).as_rotvec(), grip])
+    turn = Rotation.from_matrix(change[..., :3, :3], assume_valid=True).as_rotvec()
+    return np.concatenate([change[..., :3, 3], turn, np.asarray(grip)[..., None]], -1)
 
 
 def pose_after(pose: np.ndarray, action: np.ndarray) -> np.ndarray:
-    return pose @ rigid(Rotation.from_rotvec(action[3:6]).as_matrix(), action[:3])
+    return pose @ rigid(Rotation.from_rotvec(action[..., 3:6]).as_matrix(), action[..., :3])

@@ -15,6 +15,7 @@ from dreamtraj_jax.data.errors import InputError, reading
 from dreamtraj_jax.data.files import digest, read_json, write_json
 from dreamtraj_jax.data.images import fractions
 from dreamtraj_jax.data.model_files import check_tensors, read_tensors, write_tensors
+from dreamtraj_jax.data.videos import resized
 from dreamtraj_jax.learning.compiler import quick_jit
 from dreamtraj_jax.learning.parameters import Parameters
 from dreamtraj_jax.policy import diva, inputs
@@ -65,7 +66,7 @@ def _goal(shape: diva.Shape, parameters: Parameters, given: dict[str, Any]) -> A
 @functools.partial(quick_jit, static_argnums=0)
 def _actions(shape: diva.Shape, parameters: Parameters, goal: Any, first: Any, image: Any, state: Any) -> Any:
     model = diva.with_parameters(shape, parameters)
-    return model(goal, first[None], image[None, None], state[None, None])[0, 0] * inputs.ACTION_SCALE
+    return model(goal, first[None], image[None, None], state[None, None])[0, 0]
 
 
 class DivaController:
@@ -79,7 +80,7 @@ class DivaController:
         if self._video:
             video = self._video(briefing)
             frames = video[inputs.goal_frames(len(video), self._learnt.shape.goal_frames)]
-            return {"plan": inputs.resized(frames, self.image_size)}
+            return {"plan": resized(frames, [self.image_size] * 2)}
         words = inputs.word_numbers(briefing.instruction, self._learnt.vocabulary)
         return {"words": words, "points": fractions(briefing.gesture, briefing.first.image.shape[1::-1]).astype("f")}
 
@@ -95,8 +96,7 @@ class DivaController:
             if max(grips, default=0) > 0.5 > max(grips[-1 - _STEPS_AFTER_RELEASE :], default=0):
                 return FINISHED
             chunk = _actions(shape, self._parameters, goal, first, now.image, inputs.state_of(now.pose, now.grip))
-            actions = np.array(chunk, float)[: self._learnt.config["execute"]]
-            actions[:, 6] = actions[:, 6] > 0.5
+            actions = inputs.actions_of(now.pose, np.array(chunk, float)[: self._learnt.config["execute"]])
             grips.extend(actions[:, 6])
             return actions
 

@@ -27,8 +27,9 @@ from dreamtraj_jax.learning.processes import on_first, together
 from dreamtraj_jax.learning.steps import Batches, Trainer
 from dreamtraj_jax.learning.table import in_epochs, read_ahead
 from dreamtraj_jax.policy import diva, inputs
-from dreamtraj_jax.policy.demonstrations import STEPS, Demonstrations
+from dreamtraj_jax.policy.demonstrations import Demonstrations
 from dreamtraj_jax.policy.encoders import resnet_parameters
+from dreamtraj_jax.policy.interface import pose_after
 from dreamtraj_jax.policy.saved import FILES, Learnt
 
 _TURN_BYTES = 2**25
@@ -46,14 +47,13 @@ class _Examples:
         times = ((np.arange(settings.observations) + rng.random()) * shown["length"] / settings.observations).astype(
             int
         )
-        ahead = times[:, None] + np.arange(shape.chunk)
+        ahead = np.minimum(times[:, None] + np.arange(shape.chunk), shown["length"] - 1)
+        aims = pose_after(shown["poses"], shown["actions"])[ahead]
         row = {
             "first": shown["images"][0],
             "images": shown["images"][times],
             "states": inputs.state_of(shown["poses"][times], shown["grips"][times]),
-            "actions": shown["actions"][np.minimum(ahead, STEPS - 1)]
-            * (ahead < STEPS)[..., None]
-            / inputs.ACTION_SCALE,
+            "actions": inputs.chunk_of(shown["poses"][times], aims, shown["actions"][ahead, 6]),
         }
         if shape.goal == diva.PLAN:
             frames = inputs.goal_frames(len(shown["plan"]), shape.goal_frames, rng if settings.temporal_noise else None)

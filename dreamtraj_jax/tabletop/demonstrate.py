@@ -11,9 +11,9 @@ import numpy as np
 from dreamtraj_jax.data.files import claim, exclusive
 from dreamtraj_jax.data.images import fractions
 from dreamtraj_jax.data.poses import save_array
+from dreamtraj_jax.data.videos import resized
 from dreamtraj_jax.data.workers import in_parallel
 from dreamtraj_jax.policy import demonstrations
-from dreamtraj_jax.policy.inputs import resized
 from dreamtraj_jax.policy.interface import Observation
 from dreamtraj_jax.tabletop.episodes import Episode, Stream
 from dreamtraj_jax.tabletop.trials import Attempt, expert, trial
@@ -45,7 +45,7 @@ def _demonstration(size: int, seed: int, index: int) -> tuple[object, ...]:
     assert episode.gesture is not None
     seen, actions = zip(*steps, *[(steps[-1][0], 0 * _PUSH)] * (demonstrations.STEPS - len(steps)), strict=True)
     images, _, poses, grips = zip(*seen, strict=True)
-    points, plan = fractions(episode.gesture, [episode.scene.camera.size]), resized(episode.film().rgb, size)
+    points, plan = fractions(episode.gesture, [episode.scene.camera.size]), resized(episode.film().rgb, (size, size))
     return episode.task.instruction, points, plan, len(steps), images, poses, grips, actions
 
 

@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import os
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -55,19 +56,20 @@ def _save(out: Path, episode: Episode) -> dict[str, Any]:
     }
 
 
-def simulate(out: Path, count: int, seed: int, stream: Stream = Stream.CLIPS, gestures: bool = False) -> Path:
-    """Writes `count` clips and returns the path of their manifest."""
+def save_episodes(out: Path, some: Iterable[Episode], count: int, settings: Mapping[str, Any]) -> Path:
+    """Writes the first `count` as clips and returns the path of their manifest."""
     manifest = out / MANIFEST_NAMES[0]
-    settings = {"count": count, "seed": seed, "stream": stream.name, "gestures": gestures}
-    claim(out, "clips", settings, [manifest.name, *_FILES])
-    pointed = (pointed_episode(stream, seed, index) for index in range(count))
+    claim(out, "clips", {"count": count, **settings}, [manifest.name, *_FILES])
     with exclusive(out), ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         for field in _FILES:
             (out / field).mkdir(exist_ok=True)
-        saved = pool.map(
-            functools.partial(_save, out), itertools.islice(pointed if gestures else episodes(stream, seed), count)
-        )
+        saved = pool.map(functools.partial(_save, out), itertools.islice(some, count))
         rows = list(tqdm(saved, "simulate", count, unit="clip", mininterval=2))
         if not manifest.exists():  # It may have been edited since.
             write_text(manifest, "".join(json.dumps(row) + "\n" for row in rows))
     return manifest
+
+
+def simulate(out: Path, count: int, seed: int, stream: Stream = Stream.CLIPS, gestures: bool = False) -> Path:
+    some = (pointed_episode(stream, seed, index) for index in range(count)) if gestures else episodes(stream, seed)
+    return save_episodes(out, some, count, {"seed": seed, "stream": stream.name, "gestures": gestures})

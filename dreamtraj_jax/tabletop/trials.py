@@ -46,12 +46,16 @@ def _has_room(episode: Episode) -> bool:
     return True
 
 
+def trial_name(split: str, index: int) -> str:
+    return f"{split}-{index:05d}"
+
+
 def trial(stream: Stream, split: str, seed: int, index: int) -> Episode:
     """Four blocks, and each relation in turn. The open gripper fits around the mover at its start and at its goal.
 
     In the identical split there are two pairs: the mover is of one, and the block that it is placed by of the other.
     """
-    rng, name = generator(stream, SPLITS[split], seed, index), f"{split}-{index:05d}"
+    rng, name = generator(stream, SPLITS[split], seed, index), trial_name(split, index)
     relation = list(RELATIONS)[index % len(RELATIONS)]
     while True:
         scene = sample_scene(rng, IMAGE_SIZE, _BLOCKS)

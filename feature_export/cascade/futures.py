@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -16,7 +16,7 @@ from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import Clip
 from dreamtraj_jax.data.errors import InputError, about
 from feature_export.backbone import Query, default_device
-from feature_export.cascade.masks import Sam2Follower, follow_by_colour
+from feature_export.cascade.masks import Follow, follower
 from feature_export.depth import DepthModel
 from feature_export.queries import Queries
 from feature_export.wan.backbone import WanBackbone, sampler_settings
@@ -66,8 +66,8 @@ class Futures:
         return DepthModel(self._settings.depth_model, "cascade.depth_model")
 
     @functools.cached_property
-    def _follow(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        return Sam2Follower(self._settings.segmenter) if self._settings.segmenter else follow_by_colour
+    def _follow(self) -> Follow:
+        return follower(self._settings.segmenter)
 
     def start(self, clip: Clip) -> Start:
         """Grounds the object, and finds the first frame's depth."""
@@ -95,8 +95,6 @@ class Futures:
     def generate(self, starts: Sequence[Start], seeds: Sequence[int]) -> list[np.ndarray]:
         """A video for each, at its `size`."""
         videos = self.backbone.generate([start.query for start in starts], sampler_settings(self._config, seeds))
-        for instruction in {start.query.instruction for start in starts}:
-            self.backbone.forget(instruction)
         return [
             np.array([_resized(frame, start.size, cv2.INTER_CUBIC) for frame in video])
             for start, video in zip(starts, videos, strict=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 import torch
@@ -16,6 +18,8 @@ from feature_export.backbone import default_device
 from feature_export.cascade.points import eroded
 from feature_export.grounding import sam_pixels
 from feature_export.pretrained import load_strictly, model_folder
+
+Follow = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _LEVELS = 8  # The palette's colours are rounded to multiples of this.
 _CHANGED = 30.0
@@ -61,3 +65,7 @@ class Sam2Follower:
         outputs = self._model.propagate_in_video_iterator(session, start_frame_idx=0)
         logits = torch.cat([output.pred_masks for output in outputs])
         return np.asarray(F.interpolate(logits, mask.shape, mode="bilinear")[:, 0].cpu() > 0)
+
+
+def follower(segmenter: str) -> Follow:
+    return Sam2Follower(segmenter) if segmenter else follow_by_colour

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -16,9 +17,11 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from dreamtraj_jax.data.errors import reading
-from dreamtraj_jax.data.files import replacing
-from dreamtraj_jax.data.images import fractions
+from dreamtraj_jax.data import images
+from dreamtraj_jax.data.clips import Clip, clip_digest, load_clips
+from dreamtraj_jax.data.errors import InputError, about, reading, some
+from dreamtraj_jax.data.files import digest, file_size, replacing
+from dreamtraj_jax.data.footage import Film
 from dreamtraj_jax.data.phrases import deictic
 from feature_export.framing import Framing
 from feature_export.pocket.autoencoder import StillAutoencoder
@@ -29,9 +32,38 @@ from feature_export.wan.prompts import encode_prompt, padded
 
 
 class Example(NamedTuple):
-    frames: Sequence[np.ndarray]  # 49 of uint8 (H, W, 3); for pocket's VAE, every fourth will do.
+    frames: Sequence[np.ndarray] | np.ndarray  # 49 of uint8 (H, W, 3); for pocket's VAE, every fourth will do.
     instruction: str
     gesture: np.ndarray | None  # The pixels `this` and `there`, (2, 2).
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    read: Callable[[int], Example]
+    count: int
+    pointed: Sequence[int]  # Those with a gesture. The first stage uses the others too.
+    identity: str  # Changes with them.
+    keyframes_only: bool = False
+
+
+def of_clips(path: Path) -> Examples:
+    clips = load_clips(path, ["instruction", "video"], optional_files=["image", "mask", "depth"])
+    if missing := [clip.id for clip in clips if not (clip.footage.video and clip.footage.video.is_file())]:
+        raise InputError(f"{path}: clip {some(missing)}: the video does not exist")
+    pointed = dict.fromkeys(index for index, clip in enumerate(clips) if clip.this and clip.there)
+
+    def read(index: int) -> Example:
+        with about(f"{path}: clip {(clip := clips[index]).id!r}"):
+            film = Film(clip)
+            size = images.preview(clip.image, 1)[1] if clip.image else film.size
+            gesture = images.fractions(clip.gesture_in(size), size) * film.size - 0.5 if index in pointed else None
+            return Example(list(film.evenly(sampler.FRAMES)), clip.instruction, gesture)
+
+    def identity(clip: Clip) -> str:
+        video, start, end = clip.footage.video, clip.footage.video_start, clip.footage.video_end
+        return repr((clip_digest(clip), video and file_size(video), start, end))
+
+    return Examples(read, len(clips), list(pointed), digest(*map(identity, clips)))
 
 
 Encoder = Callable[[Tensor], tuple[Tensor, Tensor]]  # Frames in [-1, 1], (T, 3, H, W), to latents and the condition.
@@ -89,7 +121,7 @@ class Store:
             tensors = {"latents": latents, "condition": condition, "moving": moving_cells(keyframes, latents.shape[2:])}
             tensors |= {"text": text(instruction), "deictic": text(deictic(instruction))}
             if gesture is not None:
-                tensors["points"] = torch.tensor(fractions(gesture, frames[0].shape[1::-1])).float()
+                tensors["points"] = torch.tensor(images.fractions(gesture, frames[0].shape[1::-1])).float()
             self._write(index, tensors)
 
     def draw(self, rows: Iterable[int], settings: ConfigDict) -> tuple[Videos, Tensor | None]:

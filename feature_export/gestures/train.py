@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from diffusers import WanImageToVideoPipeline, WanTransformer3DModel
@@ -17,7 +17,7 @@ from dreamtraj_jax.data.files import claim, exclusive
 from feature_export.backbone import default_device
 from feature_export.framing import wan_framing
 from feature_export.gestures.branch import Branch, save_branches
-from feature_export.gestures.examples import Example, Store, still_encoder, stock_encoder
+from feature_export.gestures.examples import Examples, Store, still_encoder, stock_encoder
 from feature_export.pretrained import video_model_digest
 from feature_export.training.fit import fit
 from feature_export.training.objective import flow_loss, noise_between, optimizers, quicken
@@ -25,14 +25,6 @@ from feature_export.wan.loading import experts_of, load_pipeline
 
 WEIGHTS, BRANCH, _WORK = "weights", "branch", "work"
 _HIGH_NOISE_STEPS = 3  # For each step of the low-noise expert, where they share a branch.
-
-
-class Examples(NamedTuple):
-    read: Callable[[int], Example]
-    count: int
-    pointed: Sequence[int]  # Those with a gesture. The first stage uses the others too.
-    identity: str  # Changes with them.
-    keyframes_only: bool = False
 
 
 class _Stages:

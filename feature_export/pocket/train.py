@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from diffusers import AutoencoderKLWan, WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
-from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from dreamtraj_jax.data.files import claim, exclusive, replacing
+from dreamtraj_jax.data.videos import resized
 from feature_export.backbone import default_device
 from feature_export.pocket import architecture, experts
 from feature_export.pocket.autoencoder import StillAutoencoder, to_pixels, train_autoencoder
@@ -34,7 +34,7 @@ def _stored_videos(videos: Iterable[Video], count: int, work: Path) -> tuple[np.
         store = np.lib.format.open_memmap(frames_file, "w+", np.uint8, (count, _KEYFRAMES, size, size, 3))
         instructions = []
         for row, (frames, instruction) in zip(tqdm(range(count), "videos"), videos, strict=False):
-            store[row] = [Image.fromarray(frame).resize((size, size), Image.Resampling.LANCZOS) for frame in frames]
+            store[row] = resized(frames, (size, size))
             instructions.append(instruction)
         store.flush()
         with replacing(text_file) as path:

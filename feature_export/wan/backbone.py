@@ -142,6 +142,8 @@ class WanBackbone:
             with self._on_device(expert):
                 for state, _ in itertools.product(states, run):
                     state.advance(expert)
+        for query in queries:
+            self.forget(query.instruction)
         with self._on_device(self._pipeline.vae):
             return [decode(self._pipeline, state.video_latents())[0] for state in states]
 

@@ -1,0 +1,1 @@
+"""Making video plans for many clips, and scoring them against the true videos."""

@@ -1,0 +1,113 @@
+"""The subcommands that teach a backbone gestures, and render its video plans."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from dreamtraj_jax.data.errors import InputError, failed_clips
+
+from .arguments import OUT, Arguments, command, config_flag, flag, require_extra, required
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from feature_export.gestures.examples import Examples
+
+_text = functools.partial(flag, flags.DEFINE_string, default=None)
+_OF_ONE_IMAGE = ("image", "instruction", "this", "there")
+
+
+def _simulated(config: ConfigDict) -> Examples:
+    from dreamtraj_jax.data.weights import POCKET
+    from dreamtraj_jax.tabletop.episodes import Stream, pointed_episode
+    from feature_export.gestures.examples import Example, Examples
+
+    count, keyframes_only = config.examples.simulated, config.export.weights == POCKET
+
+    def read(index: int) -> Example:
+        episode = pointed_episode(Stream.BACKBONE, 0, index)
+        return Example(episode.film(4 if keyframes_only else 1).rgb, episode.task.instruction, episode.gesture)
+
+    return Examples(read, count, range(count), "tabletop", keyframes_only)
+
+
+@command(
+    OUT,
+    _text("clips", text="Clips with a video; those with this and there teach the branch. By default, the tabletop."),
+    flag(flags.DEFINE_enum, "backbone", "pocket", "Which Wan.", enum_values=["pocket", "ti2v_5b", "a14b"]),
+    extras=["export"],
+)
+def train_gestures(arguments: Arguments) -> None:
+    """Teach a backbone to follow gestures. --config.KEY=value changes configs/gesture_branch.py."""
+    from dreamtraj_configs import gesture_branch, override
+
+    gesture_branch.check(config := override(gesture_branch.get_config(arguments.backbone), arguments.overrides))
+    require_extra("sim")
+    from feature_export.gestures import examples, train
+
+    source = examples.of_clips(arguments.local_path("clips")) if arguments.clips else _simulated(config)
+    changes = train.train_gestures(source, config, arguments.local_path("out"))
+    flags_for_it = (f"--config.export.{key}={value}" for key, value in changes.items())
+    print(f"Use it with --config=gestures:{arguments.backbone}", *flags_for_it)
+
+
+def _plan_one(arguments: Arguments) -> None:
+    from dreamtraj.planner import Planner, photo_query
+    from dreamtraj_jax.data.caveats import pocket_caveat
+    from dreamtraj_jax.data.videos import resized, write_gif, write_video
+
+    out = arguments.path("out")
+    if not (write := {".mp4": write_video, ".gif": write_gif}.get(out.suffix.lower())):
+        raise InputError(f"--out={out} must end in .mp4 or .gif")
+    query = photo_query(arguments.image, arguments.instruction, arguments.this, arguments.there, "--")
+    config = arguments.named_config("pocket" if query.gesture is None else "gestures:pocket")
+    (video,) = Planner(config).generate([query])
+    # The backbone may have stretched the image.
+    zoom = max(*video.shape[1:3], 256) / max(query.image.size)
+    write(out, resized(video, [max(round(zoom * side), 2) for side in query.image.size]), config.cascade.fps)
+    print(*pocket_caveat(config.export.weights, ["unknown"]), f"Wrote {out}", sep="\n")
+
+
+def _plan_clips(arguments: Arguments) -> None:
+    if extra := [name for name in arguments.given() if name in _OF_ONE_IMAGE]:
+        raise InputError(f"--{extra[0]} has no effect with --clips, whose rows say that for each image")
+    from dreamtraj.planner import Planner
+    from dreamtraj_jax.data.clips import load_clips
+    from feature_export.plans import batch
+
+    clips, out = load_clips(arguments.path("clips"), ["instruction", "image"]), arguments.local_path("out")
+    planner = Planner(config := arguments.named_config())
+    done = batch.plan_clips(clips, out, planner.generate, config, planner.settings, arguments.perceptual)
+    print(f"{len(clips) - len(done.failures)} plans are listed in {out / batch.SCORES}.")
+    if not config.export.gestures and any(clip.there for clip in clips):
+        print("The clips' this and there are not used; a config with a branch, such as gestures:pocket, uses them.")
+    if (metrics := done.metrics)["clips"]:
+        figures = (f"{name} {value:.3f}" for name, value in metrics.items() if isinstance(value, float))
+        print(f"Means over {metrics['clips']} with a true video: {', '.join(figures)}.", *metrics["notes"], sep="\n")
+    if done.failures:
+        raise failed_clips(done.failures, len(clips), "Mend or remove them, and run the same command again.")
+
+
+@command(
+    _text("image", text="The photo."),
+    _text("instruction", text="What should happen."),
+    _text("this", text="x,y of a pixel on the object."),
+    _text("there", text="x,y of the pixel where its middle is to end."),
+    _text("clips", text="In place of those, a manifest. Plans are scored against its videos."),
+    required("out", "An .mp4 or .gif file; with --clips, a folder."),
+    flag(flags.DEFINE_bool, "perceptual", False, "With --clips, add LPIPS, FID and FVD."),
+    config_flag("pocket, or with --this gestures:pocket"),
+    extras=["export", "data"],
+)
+def plan(arguments: Arguments) -> None:
+    """Render the backbone's video plan, or score plans against true videos."""
+    if not arguments.clips and not (arguments.image and arguments.instruction):
+        raise InputError("give --image and --instruction, or else --clips")
+    if arguments.perceptual and not arguments.clips:
+        raise InputError("--perceptual goes with --clips")
+    if arguments.perceptual:
+        require_extra("perceptual")
+    (_plan_clips if arguments.clips else _plan_one)(arguments)
