@@ -1,0 +1,1 @@
+"""Finding `this` and `there` in the frames of a robot episode."""
