@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dreamtraj_jax.data.dataset import READOUTS, Records
+from dreamtraj_jax.data.dataset import Records
+from dreamtraj_jax.data.taps import READOUTS
 from dreamtraj_jax.geometry.tokens import encode
 from dreamtraj_jax.learning.compiler import on_host
 from dreamtraj_jax.reader.normaliser import Features, Normaliser, fit_normalisers

@@ -2,7 +2,8 @@
 
     python benchmarks/gestures.py [FOLDER]
 
-The trajectory is `predict`'s, from the image, its depth, the words and the two points. SAM2 outlines the object.
+The trajectory is `predict`'s, from the image, its depth, the words and the two points. The object at `this` is outlined
+from the depth, as the controller does it; and in fewer scenes, since it takes seconds, by SAM2, as `predict` does.
 """
 
 from __future__ import annotations
@@ -14,36 +15,39 @@ import numpy as np
 from common import work_folder
 
 import dreamtraj
+from dreamtraj.photo import Hints
 from dreamtraj_jax.data.clips import load_clips
+from dreamtraj_jax.data.intervals import rates, shown
 from dreamtraj_jax.data.phrases import deictic
 from dreamtraj_jax.data.poses import to_pixels
-from dreamtraj_jax.evaluation.rates import rates, shown
+from dreamtraj_jax.policy.grasping import find_object
 from dreamtraj_jax.tabletop.episodes import Episode, Stream
 from dreamtraj_jax.tabletop.simulate import save_episodes
-from dreamtraj_jax.tabletop.trials import TOLERANCE, trial
+from dreamtraj_jax.tabletop.trials import TOLERANCE, Attempt, trial
 from feature_export.plans.batch import plan_clips
 
-SCENES, PLANS = 200, 100
+SCENES, FEW = 200, 100
 
 
 def trajectories(episodes: list[Episode]) -> dict[str, float]:
     """A success starts on the indicated block, and carries its true centre to within half a width of the goal."""
     predictor, outcomes = dreamtraj.load_model(), dict[str, list[bool]]()
-    for episode in episodes:
-        assert episode.gesture is not None
-        view, (this, there), camera = episode.film(48), episode.gesture, episode.scene.camera.intrinsics
-        true, mask = episode.poses[[0, -1], :3, 3], None
-        for words, text in (("full words", episode.task.instruction), ("deictic", deictic(episode.task.instruction))):
-            found = predictor.predict(
-                view.rgb[0], text, this=this, there=there, depth=view.depth[0], intrinsics=camera, mask=mask
+    for index, episode in enumerate(episodes):
+        briefing, true = Attempt(episode).briefing(), episode.poses[[0, -1], :3, 3]
+        (this, there), mask, words = briefing.gesture, find_object(briefing).mask, briefing.instruction
+        hints: Hints = {"this": this, "there": there, "depth": briefing.first.depth, "intrinsics": briefing.intrinsics}
+        ways = {"trajectory": (words, mask), "trajectory_deictic": (deictic(words), mask)}
+        for name, (text, given) in (ways | ({"trajectory_sam2": (words, None)} if index < FEW else {})).items():
+            hints["mask"] = given
+            ends = predictor.predict(briefing.first.image, text, **hints).poses[[0, -1], :3, 3]
+            x, y = np.rint(to_pixels(ends[0], briefing.intrinsics)).astype(int)
+            on_it = episode.film(48).block[0, y, x] == episode.task.mover
+            outcomes.setdefault(name, []).append(
+                bool(on_it and np.linalg.norm(np.diff(ends - true, axis=0)) <= TOLERANCE)
             )
-            ends, mask = found.poses[[0, -1], :3, 3], found.mask
-            x, y = np.rint(to_pixels(ends[0], camera)).astype(int)
-            miss = np.linalg.norm(np.diff(ends - true, axis=0))
-            outcomes.setdefault(words, []).append(bool(view.block[0, y, x] == episode.task.mover and miss <= TOLERANCE))
-    found_rates = rates(outcomes)
-    print(*(f"trajectory, {words}: {shown(found_rates, words)}" for words in outcomes), sep="\n")
-    return {"trajectory": found_rates["full words"], "trajectory_deictic": found_rates["deictic"]}
+    found = rates(outcomes)
+    print(*(f"{name}: {shown(found, name)}" for name in outcomes), sep="\n")
+    return {name: found[name] for name in outcomes}
 
 
 def videos(episodes: list[Episode], work: Path) -> dict[str, float]:
@@ -59,4 +63,4 @@ def videos(episodes: list[Episode], work: Path) -> dict[str, float]:
 if __name__ == "__main__":
     with work_folder() as folder:
         scenes = [trial(Stream.CLIPS, "identical", 0, index) for index in range(SCENES)]
-        print(json.dumps(trajectories(scenes) | videos(scenes[:PLANS], folder)))
+        print(json.dumps(trajectories(scenes) | videos(scenes[:FEW], folder)))

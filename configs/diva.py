@@ -37,6 +37,7 @@ def get_config(name: str = "pocket") -> ConfigDict:
                 "batch": 8,  # Demonstrations.
                 "observations": 4,  # Of each.
                 "temporal_noise": True,
+                "turn_dropout": 0.0,  # How often the gripper's rotation is hidden.
                 "seed": 0,
             },
             "execute": 10,  # The actions of a chunk that are taken before looking again.
@@ -48,7 +49,8 @@ def get_config(name: str = "pocket") -> ConfigDict:
         config.model.update(encoder="patches", marks=True, goal_frames=13, tokens=6, width=64, heads=4)
         config.model.update(encoder_layers=2, decoder_layers=1)
         config.train.update(optimizer="muon", rate=5e-3, weight_decay=0.05, steps=6000, batch=16, observations=6)
-        config.update(pretrained="", execute=2)
+        config.update(pretrained="", execute=4)
+        config.train.turn_dropout = 0.8
     return config
 
 

@@ -9,14 +9,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.errors import InputError
-from dreamtraj_jax.data.taps import REGIONS
+from dreamtraj_jax.data.taps import READOUTS, REGIONS
+from dreamtraj_jax.data.weights import KINDS, POCKET
 
 DTYPES = ("float32", "bfloat16", "float16")
-_INPUTS = ("motion", "hidden", "text")
 # Any other number must be above zero.
 _MAY_BE_ZERO = {
     "seed", "read_step", "temperature", "whiten", "endpoint", "chordal", "smoothness", "weight_decay",
-    "checkpoint_every_s", "threshold", "huber", "deictic", "text_dropout",
+    "checkpoint_every_s", "threshold", "huber", "deictic", "text_dropout", "turn_dropout",
 }  # fmt: skip
 
 
@@ -54,8 +54,11 @@ def check(config: ConfigDict) -> None:
     pairs = all(_indices(pair) and len(pair) == 2 for pair in export.track_heads)
     steps = (*export.earlier_steps, export.read_step)
     rules = {
-        "export.kind": (export.kind in ("wan", "dinov2"), "wan or dinov2"),
-        "export.text_model": (export.text_model or export.kind == "wan", "set, as DINOv2 has no text encoder"),
+        "export.weights": (
+            bool(export.weights) if export.kind in KINDS else export.weights != POCKET,
+            "set" if export.kind in KINDS else f"other than pocket for {export.kind!r}, which is not wan or dinov2",
+        ),
+        "export.text_model": (export.text_model or export.kind != "dinov2", "set, as DINOv2 has no text encoder"),
         "export.dtype": (export.dtype in DTYPES, "float32, bfloat16 or float16"),
         "export.guidance": (export.guidance >= 1, "at least 1, which turns guidance off"),
         "export.read_step": (export.read_step < export.steps, f"below export.steps={export.steps}"),
@@ -69,7 +72,7 @@ def check(config: ConfigDict) -> None:
             "a list of different block numbers",
         ),
         "export.pooling": (_some_of(export.pooling, REGIONS), f"a list of some of {', '.join(REGIONS)}"),
-        "features.inputs": (_some_of(config.features.inputs, _INPUTS), f"a list of some of {', '.join(_INPUTS)}"),
+        "features.inputs": (_some_of(config.features.inputs, READOUTS), f"a list of some of {', '.join(READOUTS)}"),
         "machine.export_batch": (
             config.machine.export_batch == 1 or export.dtype == "float32",
             "1 below float32, where a batch's rounding can move a track to another patch",
@@ -77,8 +80,8 @@ def check(config: ConfigDict) -> None:
         "reader.width": (reader.width % math.lcm(2, reader.heads) == 0, "even, and a multiple of reader.heads"),
         "cascade.guidance": (config.cascade.guidance >= 1, "at least 1, which turns guidance off"),
         "cascade.frame_stride": (config.cascade.frame_stride in (1, 2, 3, 4, 6, 8, 12), "a factor of 48, up to 12"),
-        "export.shifted_views": (not export.shifted_views or export.kind == "wan", "false for DINOv2"),
-        "export.gestures": (not export.gestures or export.kind == "wan", "empty for DINOv2"),
+        "export.shifted_views": (not export.shifted_views or export.kind == "wan", "false, except for a Wan"),
+        "export.gestures": (not export.gestures or export.kind == "wan", "empty, except for a Wan"),
         "reader.members": (reader.members <= 16, "at most 16"),
         "grounding.tie": (config.grounding.tie <= 1, "at most 1"),
         "predict.samples": (config.predict.samples <= 1024, "at most 1024"),

@@ -63,6 +63,10 @@ def load_backbone(config: ConfigDict) -> Backbone:
         from feature_export.dinov2 import Dinov2Backbone
 
         return Dinov2Backbone(config.export, config.machine, default_device())
+    if config.export.kind != "wan":
+        from feature_export.own_backbone import OwnBackbone
+
+        return OwnBackbone(config.export, default_device())
     from feature_export.wan.backbone import WanBackbone
     from feature_export.wan.loading import load_pipeline
 

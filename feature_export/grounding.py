@@ -25,6 +25,7 @@ _ALONE = 4  # Times the runner-up's score.
 _SMALL = 0.15  # Of the image. The background, too, stands alone with a low score, whatever is asked for.
 _COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink", "white", "black", "brown", "grey")
 _COLOUR_MARGIN = 0.3  # In logits.
+_NEARLY = 0.7
 _CANDIDATES = 4
 _PICTURE_SIDE = 768
 
@@ -148,7 +149,9 @@ class Grounder:
             found = self._segmenter(
                 sam_pixels(image, side).to(self._device), **prompts, multimask_output=prompt != "box"
             )
-        logits = found.pred_masks[0, 0, found.iou_scores.argmax()]
+        # Its favourite is often one face of the object, so take the largest that it thinks nearly as well of.
+        offered, scores = found.pred_masks[0, 0], found.iou_scores.flatten()
+        logits = offered[((offered > 0).sum((1, 2)) * (scores >= _NEARLY * scores.max())).argmax()]
         mask = (F.interpolate(logits[None, None], image.size[::-1], mode="bilinear")[0, 0] > 0).cpu().numpy()
         if not mask.any():
             raise InputError(f"SAM2 finds no object at the {prompt} {','.join(f'{x:.0f}' for x in points)}")

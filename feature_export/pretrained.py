@@ -11,9 +11,10 @@ import huggingface_hub
 import transformers
 from ml_collections import ConfigDict
 
+from dreamtraj_jax.data import plugins
 from dreamtraj_jax.data.errors import InputError, reading, some
 from dreamtraj_jax.data.hub import weights_file
-from dreamtraj_jax.data.weights import LOCATIONS, POCKET
+from dreamtraj_jax.data.weights import KINDS, LOCATIONS, POCKET
 
 POCKET_FOLDER = Path(__file__).parent / "pocket" / "weights"
 POCKET_BRANCH = POCKET_FOLDER.with_name("branch")
@@ -54,10 +55,11 @@ def video_model_digest(settings: ConfigDict) -> str:
 
 
 def weights_digest(settings: ConfigDict) -> str:
-    """Tells one set of weights, with their configs, LoRAs and gesture branch, from another."""
+    """Tells one set of weights, with their configs, LoRAs, gesture branch and any code of the user's, from another."""
     folders = [model_folder(name) for name in (settings.weights, settings.text_model) if name]
     loras = [weights_file(name) for name in (settings.lora_high_noise, settings.lora_low_noise) if name]
-    return _digest(folders + ([branch_folder(settings.gestures)] if settings.gestures else []), loras)
+    code = [] if settings.kind in KINDS else [plugins.file("backbones", settings.kind)]
+    return _digest(folders + ([branch_folder(settings.gestures)] if settings.gestures else []), loras + code)
 
 
 def backbone_settings(config: ConfigDict) -> dict[str, Any]:

@@ -122,7 +122,11 @@ class Command:
     extras: Sequence[str]
     configurable: bool
     wraps: Collection[str]
-    choices: Collection[str]
+    choosing: Collection[str] | Callable[[], Collection[str]]
+
+    @property
+    def choices(self) -> Collection[str]:
+        return self.choosing() if callable(self.choosing) else self.choosing
 
     @property
     def summary(self) -> str:
@@ -161,7 +165,7 @@ def command(
     extras: Sequence[str] = (),
     configurable: bool = True,
     wraps: Collection[str] = (),
-    choices: Collection[str] = (),
+    choices: Collection[str] | Callable[[], Collection[str]] = (),
 ) -> Callable[[Callable[[Arguments], None]], Command]:
     """Makes a function a subcommand with these flags. Its docstring is the help."""
     return lambda function: Command(function, definitions, extras, configurable, wraps, choices)

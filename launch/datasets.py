@@ -40,7 +40,7 @@ _RULES = {
     _text("object", text="The name of every track's object."),
     extras=["data"],
     configurable=False,
-    choices=corpora.NAMES,
+    choices=corpora.names,
 )
 def import_clips(arguments: Arguments) -> None:
     """Turn a public corpus, or your own pose tracks, into clips."""

@@ -75,7 +75,7 @@ PANNING = np.array([pose([0.02 * t, 0.08 * t, 0], [0.05 * t, -0.02 * t, 0]) for 
 def test_point_tracks_find_a_spin_and_the_cameras_motion_is_removed():
     start, future = textured(SPINNING, PANNING)
     screen(start, future, found := extract(start, future), 3)
-    assert (np.array(errors(found.poses(SPINNING[0]), SPINNING)) < (0.6, 5)).all()
+    assert (np.array(errors(found.motions @ SPINNING[0], SPINNING)) < (0.6, 5)).all()
     assert (np.array(errors(found.cameras, PANNING)) < (0.3, 0.2)).all()
 
 

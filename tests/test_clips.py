@@ -52,7 +52,7 @@ def test_a_bad_pose_is_named(tmp_path, where, change, cause):
 @pytest.mark.parametrize("array", [np.eye(4), np.eye(4)[None], np.zeros((5, 7)), np.array([{}], object)])
 def test_an_array_that_is_no_track_is_refused_and_never_unpickled(tmp_path, array):
     np.save(tmp_path / "p.npy", array)
-    with pytest.raises(InputError, match=r"the shape is|Object arrays cannot be loaded"):
+    with pytest.raises(InputError, match=r"the shape is|Python objects in dtype"):
         load_clips(write_rows(tmp_path, [{"id": "cup", "poses": "p.npy"}]))
 
 

@@ -6,10 +6,11 @@ from scipy import stats
 from scipy.spatial.transform import Rotation
 from scipy_metrics import scipy_errors
 
+from dreamtraj_jax.data.intervals import median_interval
 from dreamtraj_jax.evaluation import baselines
 from dreamtraj_jax.evaluation.margin import correlations, references
 from dreamtraj_jax.evaluation.metrics import clip_errors
-from dreamtraj_jax.evaluation.summary import Scorer, median_interval
+from dreamtraj_jax.evaluation.summary import Scorer
 
 
 @pytest.mark.parametrize("count", [1, 5000])

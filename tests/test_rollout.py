@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.intervals import rates
 from dreamtraj_jax.data.videos import describe_video
-from dreamtraj_jax.evaluation.rates import rates
 from dreamtraj_jax.policy.grasping import find_object
 from dreamtraj_jax.policy.interface import FINISHED
 from dreamtraj_jax.tabletop.episodes import Stream

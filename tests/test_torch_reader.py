@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy_metrics import scipy_errors
 
 import dreamtraj
-from dreamtraj_jax.data.dataset import READOUTS, load_records
+from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.data.model_files import TORCH
+from dreamtraj_jax.data.taps import READOUTS
 from dreamtraj_jax.evaluation.spread import distances
 from dreamtraj_jax.geometry.tokens import anchor_pose, decode
 from dreamtraj_jax.reader import flow

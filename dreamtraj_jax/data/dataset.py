@@ -14,8 +14,7 @@ import tensorflow_datasets as tfds
 from dreamtraj_jax.data import records, taps
 from dreamtraj_jax.data.errors import InputError, reading
 from dreamtraj_jax.data.files import STAMP, differences, digest, read_stamp
-
-READOUTS = ("motion", "hidden", "text")
+from dreamtraj_jax.data.taps import READOUTS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -90,7 +90,7 @@ def _load_map(source: Source, size: tuple[int, int] | None, cut_out: bool = Fals
     if isinstance(source, np.ndarray):
         values = source
     elif not isinstance(source, Image.Image) and source.suffix.lower() == ".npy":
-        values = load_array(source)
+        values = load_array(source, MAX_PIXELS, f"{MAX_PIXELS:,} pixels")
     else:
         image = _open(source)
         if cut_out and "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:

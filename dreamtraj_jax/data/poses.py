@@ -14,6 +14,7 @@ from dreamtraj_jax.data.errors import InputError, about, reading
 from dreamtraj_jax.data.files import on_disk, replacing
 
 TOKENS = 13
+MOST_POSES = 1_000_000
 AT_REST = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)  # Every trajectory's first pose token.
 _ROUNDING = 2e-3  # How far RᵀR may be from the identity: enough for entries rounded to three decimals.
 _FARTHEST_M = 1e6  # Well short of where float32 overflows on squaring.
@@ -109,10 +110,12 @@ def resample(poses: np.ndarray, count: int = TOKENS) -> np.ndarray:
     return interpolate(poses, np.arange(count) * (len(poses) - 1) / (count - 1))
 
 
-def load_array(path: Path) -> np.ndarray:
-    """A .npy file; never a pickle."""
-    with reading(path, "a .npy array"), on_disk(path) as local, local.open("rb") as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
+def load_array(path: Path, most: int = 16 * MOST_POSES, limit: str = f"{MOST_POSES:,} poses") -> np.ndarray:
+    """A .npy file of at most `most` numbers, which its header tells before any is read. Never a pickle."""
+    with reading(path, "a .npy array"), on_disk(path) as local:
+        if (mapped := np.lib.format.open_memmap(local, "r")).size > most:
+            raise InputError(f"{path} has the shape {mapped.shape}; the limit is {limit}")
+        return np.array(mapped)
 
 
 def save_array(path: Path, array: np.ndarray) -> None:

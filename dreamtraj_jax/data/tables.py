@@ -17,6 +17,7 @@ from dreamtraj_jax.data.files import on_disk, write_text
 
 Row = dict[str, Any]
 
+MOST_BYTES = 600_000_000  # A million rows of the usual length.
 _TITLE_LINES = 50
 _POSE = 7  # The fewest numbers in one.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #REF!
@@ -25,6 +26,8 @@ _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.
 
 def read_text(path: Path) -> str:
     with reading(path, "UTF-8 text"), on_disk(path) as local:
+        if (size := local.stat().st_size) > MOST_BYTES:
+            raise InputError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MOST_BYTES / 1e6:,.0f} MB")
         return local.read_text(encoding="utf-8-sig")
 
 

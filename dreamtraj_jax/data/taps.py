@@ -15,9 +15,11 @@ import numpy as np
 
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import differences
+from dreamtraj_jax.data.weights import KINDS
 
 Export = Mapping[str, Any]  # A config's `export` section.
 
+READOUTS = ("motion", "hidden", "text")
 TAPS = ("earlier_steps", "read_step", "track_heads", "start", "points", "hidden_blocks", "pooling")
 REGIONS = {"scene": 1, "object": 1, "track": 1, "anchors": 16}  # How many of a block's states each keeps.
 TRACK_CHANNELS = 4
@@ -56,8 +58,8 @@ def _hidden(export: Export) -> dict[Any, int]:
 
 
 def untapped(export: Export) -> str:
-    """Equal for exports that run the same passes of the same model."""
-    passes = {key: value for key, value in export.items() if key not in TAPS}
+    """Equal for exports that run the same passes of the same model. How a user's own lays out its taps is unknown."""
+    passes = {key: value for key, value in export.items() if key not in TAPS or export["kind"] not in KINDS}
     return json.dumps([passes, reads_gestures(export)], sort_keys=True)  # A gesture also finds a missing mask.
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from dreamtraj_jax.data.files import claim, lock, read_json, read_stamp
+from dreamtraj_jax.data.intervals import interval, resampled_medians
 from dreamtraj_jax.data.tables import aligned, write_csv
 from dreamtraj_jax.evaluation.results import load_errors
-from dreamtraj_jax.evaluation.summary import interval, resampled_medians
 from dreamtraj_jax.evaluation.table import HEADINGS, TABLES, cells
 from dreamtraj_jax.evaluation.typesetting import write_table
 

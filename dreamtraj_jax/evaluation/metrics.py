@@ -9,10 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dreamtraj_jax.data import plugins
+from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.geometry import so3
-from dreamtraj_jax.geometry.tokens import motion
+from dreamtraj_jax.geometry.tokens import apply_motion, motion
 
 METRICS = ("ade_cm", "fde_cm", "rot_deg", "final_rot_deg", "depth_corr", "symmetric_rot_deg")
+OWN = "own_"
 _FLAT = 1e-6  # Root mean square of a detrended log depth; float32 rounding alone reaches 1e-7.
 _CHUNK = 4096  # Clips scored at a time.
 
@@ -62,3 +65,15 @@ def clip_errors(
         _errors(*(x[i : i + _CHUNK] for x in (predicted, true, axes)), context) for i in range(0, len(true), _CHUNK)
     ]
     return {name: np.concatenate(column) for name, column in zip(METRICS, zip(*parts, strict=True), strict=True)}
+
+
+def own_errors(predicted: np.ndarray, true: np.ndarray, context: int) -> dict[str, np.ndarray]:
+    """The users' own metrics, named `own_NAME`. Each gets both tracks from the true first pose, less the `context`."""
+    found = {}
+    for name, path in plugins.files("metrics").items():
+        tracks = np.array([apply_motion(*motion(predicted), true[:, 0]), true], float)[:, :, context:]
+        values = np.asarray(plugins.load("metrics", name, ["measure"]).measure(*tracks), float)
+        if values.shape != (len(true),) or not np.isfinite(values).all():
+            raise InputError(f"{path}: measure must give a finite number for each of the {len(true)} clips")
+        found[OWN + name] = values
+    return found

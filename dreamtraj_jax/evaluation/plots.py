@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,7 +14,7 @@ from matplotlib.patheffects import withStroke
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from dreamtraj_jax.geometry.camera import project
+from dreamtraj_jax.data.poses import to_pixels
 
 _AXIS_COLOURS = ("#d62728", "#2ca02c", "#1f77b4")
 _PATH_COLOURS = {"true": "white", "predicted": "#ffd21f"}
@@ -32,7 +31,7 @@ def encoded(figure: Figure) -> bytes:
 
 def _pixels(points: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
     """Points (..., 3) as (2, ...), with gaps where they are behind the camera."""
-    return np.moveaxis(jax.jit(project)(np.where(points[..., 2:] > 0, points, np.nan), intrinsics), -1, 0)
+    return np.moveaxis(to_pixels(points, intrinsics), -1, 0)
 
 
 def _draw_on_image(

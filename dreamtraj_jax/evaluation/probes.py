@@ -13,12 +13,12 @@ from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import write_bytes, write_json
 from dreamtraj_jax.data.folds import assign_folds
+from dreamtraj_jax.data.intervals import interval, resampled_means
 from dreamtraj_jax.data.poses import TOKENS, to_pixels
 from dreamtraj_jax.data.tables import aligned
 from dreamtraj_jax.data.taps import TRACK_CHANNELS, steps_read
 from dreamtraj_jax.evaluation import probe_plots
 from dreamtraj_jax.evaluation.margin import correlations, references
-from dreamtraj_jax.evaluation.summary import interval, resampled_means
 from dreamtraj_jax.evaluation.table import TABLES
 from dreamtraj_jax.evaluation.typesetting import write_table
 

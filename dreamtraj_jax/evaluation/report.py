@@ -15,10 +15,11 @@ import numpy as np
 from PIL import Image
 
 from dreamtraj_jax.data.files import write_json, write_text
+from dreamtraj_jax.data.intervals import RESAMPLES
 from dreamtraj_jax.evaluation import plots, table
 from dreamtraj_jax.evaluation.baselines import DESCRIPTIONS
 from dreamtraj_jax.evaluation.results import Results
-from dreamtraj_jax.evaluation.summary import RESAMPLES, Errors
+from dreamtraj_jax.evaluation.summary import Errors
 from dreamtraj_jax.geometry.tokens import apply_motion, motion
 
 METRICS_FILE, REPORT_FILE = "metrics.json", "report.html"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dreamtraj_jax.data.tables import aligned
+from dreamtraj_jax.evaluation.metrics import OWN
 from dreamtraj_jax.evaluation.summary import BEST_OF_K
 from dreamtraj_jax.evaluation.typesetting import write_table
 
@@ -31,7 +32,8 @@ class Row(NamedTuple):
 
 def headings(metrics: Scores) -> dict[str, str]:
     samples = BEST_OF_K if "samples" in metrics else ()
-    return HEADINGS | {f"best_of_k_{key}": f"Best of {metrics['samples']}: {HEADINGS[key]}" for key in samples}
+    own = {key: key.removeprefix(OWN) for key in metrics if key.startswith(OWN)}
+    return HEADINGS | own | {f"best_of_k_{key}": f"Best of {metrics['samples']}: {HEADINGS[key]}" for key in samples}
 
 
 def _figure(scores: Scores, key: str) -> str:

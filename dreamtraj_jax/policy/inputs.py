@@ -15,30 +15,28 @@ _SCALE = np.array([MOST_MOVE] * 3 + [MOST_TURN] * 3 + [1], "f")
 _METRES = 0.1
 
 
-def state_of(pose: np.ndarray, grip: np.ndarray | float) -> np.ndarray:
-    """Gripper poses (..., 4, 4) as (..., 10): the position, two axes and the grip."""
-    parts = pose[..., :3, 3] / _METRES, pose[..., :3, 0], pose[..., :3, 1], 4 * np.asarray(grip)[..., None]
+def state_of(pose: np.ndarray, grip: np.ndarray | float, turned: np.ndarray | bool = True) -> np.ndarray:
+    """Gripper poses (..., 4, 4) as (..., 10): the position, two axes (zeros unless `turned`) and the grip."""
+    axes = pose[..., :3, :2] * np.asarray(turned)[..., None, None]
+    parts = pose[..., :3, 3] / _METRES, axes[..., 0], axes[..., 1], 4 * np.asarray(grip)[..., None]
     return np.concatenate(parts, -1, dtype="f")
 
 
-def _levelled(pose: np.ndarray, poses: np.ndarray) -> np.ndarray:
-    """`poses` less the rotation of `pose` (..., 4, 4)."""
-    return rigid(poses[..., :3, :3] @ pose[..., :3, :3].mT, poses[..., :3, 3])
+def _unturned(pose: np.ndarray) -> np.ndarray:
+    return rigid(np.eye(3), pose[..., :3, 3])
 
 
 def chunk_of(pose: np.ndarray, aims: np.ndarray, grips: np.ndarray) -> np.ndarray:
-    """What the network learns, (..., K, 7): each step's aim, as a change from the present pose in the robot's axes.
+    """What the network learns, (..., K, 7): each step's aim from the present position, in the robot's axes.
 
-    Every entry then says where the object is, while of step-to-step changes only the first few would.
+    Every entry then says where the object is and how it lies, while of step-to-step changes only the first few would.
     """
-    pose = pose[..., None, :, :]
-    return (action_between(_levelled(pose, pose), _levelled(pose, aims), grips) / _SCALE).astype("f")
+    return (action_between(_unturned(pose)[..., None, :, :], aims, grips) / _SCALE).astype("f")
 
 
 def actions_of(pose: np.ndarray, chunk: np.ndarray) -> np.ndarray:
     """The actions (K, 7) that carry out a chunk from this pose."""
-    levelled = pose_after(_levelled(pose, pose), chunk * _SCALE)
-    aims = rigid(levelled[:, :3, :3] @ pose[:3, :3], levelled[:, :3, 3])
+    aims = pose_after(_unturned(pose), chunk * _SCALE)
     return action_between(np.array([pose, *aims[:-1]]), aims, chunk[:, 6] > 0.5)
 
 

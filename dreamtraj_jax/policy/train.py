@@ -49,10 +49,12 @@ class _Examples:
         )
         ahead = np.minimum(times[:, None] + np.arange(shape.chunk), shown["length"] - 1)
         aims = pose_after(shown["poses"], shown["actions"])[ahead]
+        # A policy that always knows how the gripper is turned copies that, and never learns to see it in the object.
+        turned = rng.random(len(times)) >= settings.turn_dropout
         row = {
             "first": shown["images"][0],
             "images": shown["images"][times],
-            "states": inputs.state_of(shown["poses"][times], shown["grips"][times]),
+            "states": inputs.state_of(shown["poses"][times], shown["grips"][times], turned),
             "actions": inputs.chunk_of(shown["poses"][times], aims, shown["actions"][ahead, 6]),
         }
         if shape.goal == diva.PLAN:

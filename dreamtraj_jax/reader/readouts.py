@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from dreamtraj_jax.data.dataset import READOUTS, Records
+from dreamtraj_jax.data.dataset import Records
+from dreamtraj_jax.data.taps import READOUTS
 from dreamtraj_jax.learning.table import read_ahead, room
 from dreamtraj_jax.reader.normaliser import Chunk, Features
 

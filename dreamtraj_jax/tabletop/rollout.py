@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from dreamtraj_jax.data.errors import noting
 from dreamtraj_jax.data.files import claim, exclusive, read_json, write_json
+from dreamtraj_jax.data.intervals import rates, shown
 from dreamtraj_jax.data.videos import write_video
-from dreamtraj_jax.evaluation.rates import rates, shown
 from dreamtraj_jax.policy.interface import FINISHED, STEP_S, Controller, Policy
 from dreamtraj_jax.tabletop.episodes import Episode, Stream
 from dreamtraj_jax.tabletop.tasks import RELATIONS

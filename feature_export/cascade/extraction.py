@@ -24,9 +24,9 @@ class Extracted(NamedTuple):
     cameras: np.ndarray  # Each frame's camera in the first's.
     shape: Shape
 
-    def poses(self, first: np.ndarray | None = None) -> np.ndarray:
-        """From the object's `first` pose, or by default its own estimate of the centre."""
-        return self.motions @ (rigid(np.eye(3), self.shape.centre) if first is None else first)
+    def poses(self) -> np.ndarray:
+        """From its own estimate of the object's centre."""
+        return self.motions @ rigid(np.eye(3), self.shape.centre)
 
 
 def extract(start: Start, future: Future, outside: np.ndarray | None = None) -> Extracted:

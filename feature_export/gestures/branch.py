@@ -15,7 +15,7 @@ from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
 
 from dreamtraj_jax.data.errors import InputError, reading, some
-from dreamtraj_jax.data.files import read_json, replacing, write_json
+from dreamtraj_jax.data.files import read_json, write_bytes, write_json
 
 DESCRIPTION, TENSORS = "branch.json", "branch.safetensors"
 _BLURS = (0.04, 0.12, 0.4)  # Deviations, as shares of the root of the image's area.
@@ -94,8 +94,7 @@ class Branch(nn.Module):
 def save_branches(folder: Path, branches: Sequence[Branch], dtype: torch.dtype, backbone: str) -> None:
     """One for each expert, or one for all. `backbone` is the digest of the weights that they were trained beside."""
     tensors = {name: x.to("cpu", dtype).contiguous() for name, x in nn.ModuleList(branches).state_dict().items()}
-    with replacing(folder / TENSORS) as path:
-        safetensors.torch.save_file(tensors, path)
+    write_bytes(folder / TENSORS, safetensors.torch.save(tensors))
     shape = {"blocks": len(branches[0].blocks), "joins": len(branches[0].joins)}
     write_json(folder / DESCRIPTION, {**shape, "branches": len(branches), "backbone": backbone})
 

@@ -18,10 +18,9 @@ from dreamtraj_jax.data.clips import Clip, clip_digest, require_gestures
 from dreamtraj_jax.data.errors import about, noting, together_or_alone
 from dreamtraj_jax.data.files import claim, exclusive, safe_name, write_json
 from dreamtraj_jax.data.footage import Film
+from dreamtraj_jax.data.intervals import interval, rates, resampled_means
 from dreamtraj_jax.data.tables import write_csv
 from dreamtraj_jax.data.videos import read_video, resized, write_video
-from dreamtraj_jax.evaluation.rates import rates
-from dreamtraj_jax.evaluation.summary import interval, resampled_means
 from feature_export.backbone import Query
 from feature_export.cascade.masks import Follow, follower
 from feature_export.plans.likeness import Perceptual, pixel_scores

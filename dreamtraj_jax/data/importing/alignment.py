@@ -7,7 +7,7 @@ import numpy as np
 from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.images import check_intrinsics
 from dreamtraj_jax.data.importing.recording import Recording, Track
-from dreamtraj_jax.data.poses import checked, interpolate, inverse, rigid
+from dreamtraj_jax.data.poses import MOST_POSES, checked, interpolate, inverse, rigid
 from dreamtraj_jax.data.takes import Take
 
 # OpenCV's x, y and z as columns, in each convention's axes.
@@ -18,7 +18,6 @@ AXES = {
 }
 _UPRIGHT = np.array([[0.0, 1.0, 0.0], [-1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
 _SAME_MOMENT_S = 1e-3
-MOST_FRAMES = 1_000_000
 
 
 def gaps(times: np.ndarray) -> np.ndarray:
@@ -64,8 +63,8 @@ def _clock(recording: Recording) -> tuple[np.ndarray, object]:
     times = np.arange(count) / recording.rate_hz if recording.times is None else recording.times
     if frames and len(times) != count:
         raise InputError(f"{source} has {count} frames, but there are {len(times)} times for {first.source}")
-    if len(times) > MOST_FRAMES:
-        raise InputError(f"{source} has {len(times):,} frames; the limit is {MOST_FRAMES:,}")
+    if len(times) > MOST_POSES:
+        raise InputError(f"{source} has {len(times):,} frames; the limit is {MOST_POSES:,}")
     _require_clock(source, times)
     return times, source
 
