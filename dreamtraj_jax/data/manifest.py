@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from dreamtraj_jax.data.errors import InputError, about
-from dreamtraj_jax.data.files import lock, write_text
+from dreamtraj_jax.data.files import lock, read_json, write_json, write_text
 from dreamtraj_jax.data.tables import Row, csv_rows, read_text, sound_rows, tidy_row
 
 MANIFEST_NAMES = ("clips.jsonl", "clips.csv")
+LISTED = "listed.json"
 FILE_FIELDS = ("image", "mask", "depth", "poses", "video", "video_poses")
 
 
@@ -88,6 +89,14 @@ def add_rows(manifest: Path, rows: Iterable[Row]) -> None:
         listed = {str(row.get("id")) for _, row in read_rows(manifest)} if old else set()
         if new := [as_line(row) for row in rows if str(row["id"]) not in listed]:
             write_text(manifest, "\n".join([old] * bool(old) + new) + "\n")
+
+
+def add_once(manifest: Path, rows: Sequence[Row]) -> None:
+    """`add_rows`, for those that have never been added, so that a row deleted since stays deleted."""
+    record = manifest.with_name(LISTED)
+    listed = set(read_json(record)["ids"] if record.exists() and manifest.exists() else ())
+    add_rows(manifest, (row for row in rows if str(row["id"]) not in listed))
+    write_json(record, {"ids": sorted(listed | {str(row["id"]) for row in rows})})
 
 
 def change_row(manifest: Path, name: str, change: Callable[[Row], Row]) -> Row:

@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import REJECTED, is_rejected, load_clips, load_rows
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable
-from dreamtraj_jax.data.files import exclusive, read_json, write_json
-from dreamtraj_jax.data.manifest import add_rows, change_row, find_manifest, moved, own_manifest
+from dreamtraj_jax.data.files import exclusive
+from dreamtraj_jax.data.manifest import LISTED, add_once, change_row, find_manifest, moved, own_manifest
 from dreamtraj_jax.data.poses import in_front, resample, rigid, save_array
 from dreamtraj_jax.data.tables import Row, write_csv
 from dreamtraj_jax.data.takes import INTRINSICS, Take
@@ -24,7 +24,7 @@ from feature_export.cascade.futures import Future, Futures, Start
 from feature_export.cascade.jobs import Job, begin, work_through
 from feature_export.wan.sampler import FRAMES
 
-SCREENED, _LISTED = "screened.csv", "listed.json"
+SCREENED = "screened.csv"
 _INHERITED = (
     *("format_version", "instruction", "instruction_source", "object", "verb", "source"),
     *("image", "mask", "depth", "depth_scale", *INTRINSICS),
@@ -103,14 +103,6 @@ def _row(job: Job, source: Row, fields: Row) -> Row:
     return row | fields | {"generated": True}
 
 
-def _list(manifest: Path, rows: list[Row]) -> None:
-    """Each row is added once only, so that one deleted since stays deleted."""
-    file = manifest.with_name(_LISTED)
-    listed = set(read_json(file)["ids"] if file.exists() and manifest.exists() else ())
-    add_rows(manifest, (row for row in rows if str(row["id"]) not in listed))
-    write_json(file, {"ids": sorted(listed | {str(row["id"]) for row in rows})})
-
-
 def _reject(manifest: Path, sources: set[str]) -> None:
     """Sources that were rejected after an earlier run take their futures with them."""
     for name in (str(row["id"]) for _, row in load_rows(manifest) if not is_rejected(row)):
@@ -121,12 +113,13 @@ def _reject(manifest: Path, sources: set[str]) -> None:
 def augment(clips_path: Path, out: Path, config: ConfigDict, seeds: int, use_outside: bool = False) -> Outcome:
     source = find_manifest(clips_path)
     clips = [clip for clip in load_clips(source, ["instruction", "image", *INTRINSICS]) if not clip.generated]
-    rows = {str(row["id"]): moved(row, source.parent, out) for _, row in load_rows(source) if not is_rejected(row)}
+    listed = {str(row["id"]): row for _, row in load_rows(source)}
+    rows = {name: moved(row, source.parent, out) for name, row in listed.items() if not is_rejected(row)}
     # The export's own noise is left out: its future is the very one that the features are read from.
     jobs = [Job(clip, config.export.seed + 1 + index, out) for clip in clips for index in range(seeds)]
     jobs = [job for job in jobs if job.id not in rows]
     manifest = own_manifest(out)
-    futures = begin(out, "augment", config, [manifest.name, SCREENED, _LISTED], outside=use_outside)
+    futures = begin(out, "augment", config, [manifest.name, SCREENED, LISTED], outside=use_outside)
     with exclusive(out):
         judge = _Judge(futures, config.cascade.fps, use_outside)
         failures = work_through(jobs, futures, judge)
@@ -139,7 +132,7 @@ def augment(clips_path: Path, out: Path, config: ConfigDict, seeds: int, use_out
             kept += [_row(job, rows[job.clip.id], verdict["fields"])] if "fields" in verdict else []
             screened |= {job.id: verdict["reason"]} if "reason" in verdict else {}
             waiting += not verdict.keys() & {"fields", "reason"}
-        _list(manifest, [*rows.values(), *kept])
-        _reject(manifest, {str(row["id"]) for _, row in load_rows(source) if is_rejected(row)})
+        add_once(manifest, [*rows.values(), *kept])
+        _reject(manifest, listed.keys() - rows.keys())
         write_csv(out / SCREENED, [("id", "reason"), *screened.items()])
     return Outcome(manifest, len(kept), screened, waiting, failures)

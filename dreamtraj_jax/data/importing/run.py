@@ -17,13 +17,13 @@ from dreamtraj_jax.data.importing.alignment import aligned, is_turned
 from dreamtraj_jax.data.importing.recording import Action, Recording
 from dreamtraj_jax.data.importing.saving import Chosen, has_camera, save_clips
 from dreamtraj_jax.data.importing.selection import Rules, Selection
-from dreamtraj_jax.data.manifest import add_rows, own_manifest
+from dreamtraj_jax.data.manifest import LISTED, add_rows, own_manifest
 from dreamtraj_jax.data.tables import write_csv
 from dreamtraj_jax.data.workers import in_parallel
 
 DROPPED = "dropped.csv"
-_DONE, _LISTED = "recordings", "listed.json"
-_OUTPUTS = (DROPPED, _LISTED, "image", "mask", "depth", "poses", "video", "video_poses")
+_DONE = "recordings"
+_OUTPUTS = (DROPPED, LISTED, "image", "mask", "depth", "poses", "video", "video_poses")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,9 +145,9 @@ class _Importer:
 
 def _list(results: Sequence[dict[str, Any]], manifest: Path, folder: Path) -> list[list[Any]]:
     """Adds each recording's rows to the manifest once only, so that a row deleted since stays deleted."""
-    listed = read_json(folder / _LISTED)["recordings"] if (folder / _LISTED).exists() else {}
+    listed = read_json(folder / LISTED)["recordings"] if (folder / LISTED).exists() else {}
     if not manifest.exists():  # Every corpus's rows are due again.
-        for other in manifest.parent.glob(f"*/{_LISTED}"):
+        for other in manifest.parent.glob(f"*/{LISTED}"):
             write_json(other, {"recordings": {}})
         listed = {}
     # The same file may have another name under another root.
@@ -155,7 +155,7 @@ def _list(results: Sequence[dict[str, Any]], manifest: Path, folder: Path) -> li
     new = [r for r in results if r["place"] not in places and not listed.get(r["name"], {}).get("clips")]
     add_rows(manifest, (row for result in new for row in result["rows"]))
     listed |= {r["name"]: {"place": r["place"], "clips": len(r["rows"]), "dropped": r["dropped"]} for r in new}
-    write_json(folder / _LISTED, {"recordings": listed})
+    write_json(folder / LISTED, {"recordings": listed})
     dropped = [row for entry in listed.values() for row in entry["dropped"]]
     write_csv(folder / DROPPED, [["recording", "object", "first_frame", "last_frame", "reason"], *dropped])
     return dropped
@@ -174,8 +174,8 @@ def import_corpus(corpus: str, root: Path, out: Path, given: Given, rules: Rules
     manifest, folder = own_manifest(out), out / corpus
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder):
-        if (folder / _LISTED).exists() and not any(folder.glob("poses/*")):  # No clip came of the old settings.
-            for name in (_LISTED, DROPPED, STAMP):
+        if (folder / LISTED).exists() and not any(folder.glob("poses/*")):  # No clip came of the old settings.
+            for name in (LISTED, DROPPED, STAMP):
                 (folder / name).unlink(missing_ok=True)
         claim(folder, "import", {**vars(rules), "video": video}, _OUTPUTS)
         found = list(in_parallel(_Importer(corpus, root, out, given, rules, video), paths, "import", "recording"))

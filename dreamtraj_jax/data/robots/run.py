@@ -14,14 +14,14 @@ from dreamtraj_jax.data.clips import CORPUS
 from dreamtraj_jax.data.errors import noting
 from dreamtraj_jax.data.files import FORMAT_VERSION, claim, exclusive, read_json, safe_name, write_json
 from dreamtraj_jax.data.images import save_image
-from dreamtraj_jax.data.manifest import add_rows, own_manifest
+from dreamtraj_jax.data.manifest import LISTED, add_once, own_manifest
 from dreamtraj_jax.data.robots.episode import Corpus, Dropped, Episode
 from dreamtraj_jax.data.robots.grasps import Grasp, only_carry
 from dreamtraj_jax.data.tables import Row, write_csv
 from dreamtraj_jax.data.videos import write_video
 
 DROPPED, DEICTIC, DEICTIC_INSTRUCTION = "dropped.csv", "deictic", "put this there"
-_DONE, _LISTED = "episodes", "listed.json"
+_DONE = "episodes"
 
 # Gives `this`, `there` and the fields that say how they were placed, or raises `Dropped`.
 Labeller = Callable[[Episode, Grasp, np.ndarray], Row]
@@ -67,18 +67,10 @@ def _clip(corpus: Corpus, episode: Episode, out: Path, timing: Timing, label: La
     }
 
 
-def _list(done: list[Path], manifest: Path) -> None:
-    """Adds each clip to the manifest once only, so that a wrong label that has been deleted stays deleted."""
-    record = manifest.with_name(_LISTED)
-    listed = set(read_json(record)["files"] if record.exists() and manifest.exists() else ())
-    add_rows(manifest, (read_json(path)["row"] for path in done if path.name not in listed))
-    write_json(record, {"files": sorted(listed | {path.name for path in done})})
-
-
 def label_corpus(corpus: Corpus, out: Path, timing: Timing, label: Labeller, settings: Mapping[str, Any]) -> Outcome:
     """`settings` are whatever else decides the labels; a folder is resumed only with the same ones."""
-    manifest, kept, dropped, failures = own_manifest(out), list[Path](), dict[str, str](), dict[str, str]()
-    outputs = (manifest.name, DROPPED, _DONE, _LISTED, "image", "video")
+    manifest, kept, dropped, failures = own_manifest(out), list[Row](), dict[str, str](), dict[str, str]()
+    outputs = (manifest.name, DROPPED, _DONE, LISTED, "image", "video")
     claim(out, "label-gestures", {**settings, **vars(timing), "camera": corpus.camera}, outputs)
     with exclusive(out):
         for name, read in tqdm(corpus.entries, "label", corpus.total, unit="episode", mininterval=2, delay=2):
@@ -91,10 +83,10 @@ def label_corpus(corpus: Corpus, out: Path, timing: Timing, label: Labeller, set
             if name in failures:
                 continue
             if "row" in (saved := read_json(done)):
-                kept.append(done)
+                kept.append(saved["row"])
             else:
                 dropped[name] = saved["dropped"]
-        _list(kept, manifest)
+        add_once(manifest, kept)
         unread = ((name, f"unreadable: {cause}") for name, cause in failures.items())
         write_csv(out / DROPPED, [("episode", "reason"), *dropped.items(), *unread])
     return Outcome(manifest, len(kept), dropped, failures)
