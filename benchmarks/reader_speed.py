@@ -48,7 +48,7 @@ def sampling_ms(recipe: str, clips: int) -> float:
     parameters = {name: 0.02 * rng.standard_normal(x.shape, "f") for name, x in network.initialise(None).items()}
     inputs = rng.standard_normal((clips, 13, 132), "f"), rng.standard_normal((clips, PAPER_TEXT), "f")
     arguments = jax.device_put((parameters, *inputs, np.arange(clips, dtype=np.uint32)))
-    sample = functools.partial(network.sample, *arguments, **config.sample)
+    sample = functools.partial(jax.jit(lambda *given: network.draw(*given, **config.sample).mean(1)), *arguments)
     return 1e3 * statistics.median([seconds(lambda: sample().block_until_ready()) for _ in range(7)][2:])
 
 

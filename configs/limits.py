@@ -49,7 +49,6 @@ def check_numbers(config: ConfigDict) -> None:
 
 
 def check(config: ConfigDict) -> None:
-    check_numbers(config)
     export, reader = config.export, config.reader
     pairs = all(_indices(pair) and len(pair) == 2 for pair in export.track_heads)
     steps = (*export.earlier_steps, export.read_step)

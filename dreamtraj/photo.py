@@ -12,10 +12,11 @@ import numpy as np
 from PIL import Image
 
 from dreamtraj_jax.data import images
-from dreamtraj_jax.data.clips import Clip, depth_unit, number, numbers, pixel, require_gestures
+from dreamtraj_jax.data.clips import Clip, require_gestures
 from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.exif import exif_intrinsics
 from dreamtraj_jax.data.files import as_path
+from dreamtraj_jax.data.values import depth_unit, number, numbers, pixel
 
 Pixels = str | os.PathLike[str] | Image.Image | np.ndarray
 Numbers = Sequence[float] | np.ndarray | str

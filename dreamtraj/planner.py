@@ -10,10 +10,9 @@ from ml_collections import ConfigDict
 
 from dreamtraj.photo import Numbers, Photo, Pixels
 from dreamtraj_jax.data.errors import InputError
-from feature_export.backbone import Query, default_device
+from feature_export.backbone import Query
 from feature_export.pretrained import backbone_settings
-from feature_export.wan.backbone import WanBackbone, sampler_settings
-from feature_export.wan.loading import load_pipeline
+from feature_export.wan.backbone import load_wan, sampler_settings
 
 
 def photo_query(
@@ -29,10 +28,7 @@ class Planner:
     """What `load_planner` gives. The config's `cascade` section sets the sampler, and `export.seed` the noise."""
 
     def __init__(self, config: ConfigDict) -> None:
-        if config.export.kind != "wan":
-            raise InputError(f"a plan needs a video model, and {config.name} has none")
-        self.config = config
-        self._backbone = WanBackbone(load_pipeline(config.export), config.export, config.machine, default_device())
+        self.config, self._backbone = config, load_wan(config, reading=False)
 
     @functools.cached_property
     def settings(self) -> dict[str, object]:

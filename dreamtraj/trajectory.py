@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from dreamtraj_jax.data.clips import number
 from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.files import as_path, write_bytes, write_json, write_text
 from dreamtraj_jax.data.poses import interpolate
+from dreamtraj_jax.data.values import number
 
 TRAJECTORY, CANDIDATES = "trajectory.json", "candidates.png"
 _MOST_POSES = 100_000

@@ -12,6 +12,7 @@ import torch
 from ml_collections import ConfigDict
 from PIL import Image
 
+from dreamtraj_configs import stored_config
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.images import fractions
 
@@ -67,17 +68,16 @@ def load_backbone(config: ConfigDict) -> Backbone:
         from feature_export.own_backbone import OwnBackbone
 
         return OwnBackbone(config.export, default_device())
-    from feature_export.wan.backbone import WanBackbone
-    from feature_export.wan.loading import load_pipeline
+    from feature_export.wan.backbone import load_wan
 
-    return WanBackbone(load_pipeline(config.export), config.export, config.machine, default_device())
+    return load_wan(config)
 
 
 def load_trained_backbone(config: Mapping[str, Any], digest: str) -> Backbone:
     """The backbone of a model's stored config, whose weights must be those that made its records."""
     from feature_export.pretrained import weights_digest
 
-    settings = ConfigDict(config)
+    settings = stored_config(config)
     if weights_digest(settings.export) != digest:
         raise InputError(f"the weights of {settings.export.weights} are not those that this Reader learnt from")
     return load_backbone(settings)

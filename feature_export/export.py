@@ -14,10 +14,10 @@ from tqdm import tqdm
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import Clip, require_gestures
 from dreamtraj_jax.data.errors import InputError, about, noting, some
-from dreamtraj_jax.data.files import STAMP
+from dreamtraj_jax.data.files import FAILURES, STAMP
 from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.data.record_writer import Job, RecordWriter
-from dreamtraj_jax.data.records import FAILURES, TEXTS, Record
+from dreamtraj_jax.data.records import TEXTS, Record
 from dreamtraj_jax.data.taps import reads_gestures
 from feature_export.backbone import Backbone, Query, load_backbone
 from feature_export.pretrained import backbone_settings
@@ -59,7 +59,7 @@ def _open(clip: Clip, queries: Queries) -> tuple[Query, Record]:
 
 
 def _open_all(job: Job, queries: Queries) -> tuple[list[tuple[Query, Record]], dict[str, str]]:
-    opened, failures = [], {}
+    opened, failures = [], dict[str, str]()
     for clip in job.clips:
         with noting(failures, clip.id):
             opened.append(_open(clip, queries))

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound, about, reading
-from dreamtraj_jax.data.images import box_mask
+from dreamtraj_jax.data.images import box_mask, fitted
 from feature_export.backbone import default_device
 from feature_export.pretrained import load_strictly, model_folder
 
@@ -57,7 +57,7 @@ def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def _picture(image: Image.Image, candidates: Sequence[Candidate]) -> Image.Image:
     zoom = _PICTURE_SIDE / max(image.size)
-    picture = image.resize((max(round(zoom * image.width), 1), max(round(zoom * image.height), 1)))
+    picture = image.resize(fitted(image.size, _PICTURE_SIDE))
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(18)
     for rank, (score, box) in reversed(list(enumerate(candidates, 1))):
         x0, y0, x1, y1 = (zoom * side for side in box)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,6 +29,11 @@ def model_folder(name: str, *more_files: str) -> Path:
         return POCKET_FOLDER
     if Path(name).is_dir():
         return Path(name)
+    return _downloaded(name, *more_files)
+
+
+@functools.cache
+def _downloaded(name: str, *more_files: str) -> Path:
     with reading(name, "a folder or a Hugging Face model"):
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=[*_FILES, *more_files]))
 

@@ -36,7 +36,7 @@ def export_clips(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: in
     # PyTorch's idle threads spin, which slows a CPU export tenfold once anything else, such as a shard, wants a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "0" if shards > 1 else "5000")
     from dreamtraj_jax.data.caveats import maskless, pocket_caveat
-    from dreamtraj_jax.data.records import FAILURES
+    from dreamtraj_jax.data.files import FAILURES
     from dreamtraj_jax.data.taps import reads_gestures
     from feature_export.export import export as run_export
 

@@ -44,9 +44,9 @@ _RULES = {
 )
 def import_clips(arguments: Arguments) -> None:
     """Turn a public corpus, or your own pose tracks, into clips."""
-    from dreamtraj_jax.data.clips import depth_unit, number, numbers
     from dreamtraj_jax.data.importing.run import Given, import_corpus
     from dreamtraj_jax.data.importing.selection import Rules
+    from dreamtraj_jax.data.values import depth_unit, number, numbers
 
     rules = {name: getattr(arguments, name) for name in _RULES if name in arguments.given()}
     if rules and not arguments.select:

@@ -45,7 +45,8 @@ def train_gestures(arguments: Arguments) -> None:
     from dreamtraj_configs import gesture_branch, override
 
     gesture_branch.check(config := override(gesture_branch.get_config(arguments.backbone), arguments.overrides))
-    require_extra("sim")
+    if not arguments.clips:
+        require_extra("sim")
     from feature_export.gestures import examples, train
 
     source = examples.of_clips(arguments.local_path("clips")) if arguments.clips else _simulated(config)
@@ -57,6 +58,7 @@ def train_gestures(arguments: Arguments) -> None:
 def _plan_one(arguments: Arguments) -> None:
     from dreamtraj.planner import Planner, photo_query
     from dreamtraj_jax.data.caveats import pocket_caveat
+    from dreamtraj_jax.data.images import fitted
     from dreamtraj_jax.data.videos import resized, write_gif, write_video
 
     out = arguments.path("out")
@@ -66,14 +68,14 @@ def _plan_one(arguments: Arguments) -> None:
     config = arguments.named_config("pocket" if query.gesture is None else "gestures:pocket")
     (video,) = Planner(config).generate([query])
     # The backbone may have stretched the image.
-    zoom = max(*video.shape[1:3], 256) / max(query.image.size)
-    write(out, resized(video, [max(round(zoom * side), 2) for side in query.image.size]), config.cascade.fps)
+    write(out, resized(video, fitted(query.image.size, max(*video.shape[1:3], 256))), config.cascade.fps)
     print(*pocket_caveat(config.export.weights, ["unknown"]), f"Wrote {out}", sep="\n")
 
 
 def _plan_clips(arguments: Arguments) -> None:
     if extra := [name for name in arguments.given() if name in _OF_ONE_IMAGE]:
         raise InputError(f"--{extra[0]} has no effect with --clips, whose rows say that for each image")
+    require_extra("data")
     from dreamtraj.planner import Planner
     from dreamtraj_jax.data.clips import load_clips
     from feature_export.plans import batch
@@ -100,7 +102,7 @@ def _plan_clips(arguments: Arguments) -> None:
     required("out", "An .mp4 or .gif file; with --clips, a folder."),
     flag(flags.DEFINE_bool, "perceptual", False, "With --clips, add LPIPS, FID and FVD."),
     config_flag("pocket, or with --this gestures:pocket"),
-    extras=["export", "data"],
+    extras=["export"],
 )
 def plan(arguments: Arguments) -> None:
     """Render the backbone's video plan, or score plans against true videos."""

@@ -22,8 +22,8 @@ _number = functools.partial(flag, flags.DEFINE_float, upper_bound=1000)
 
 def _labeller(arguments: Arguments) -> tuple[Labeller, dict[str, Any]]:
     """With the settings that decide its labels."""
-    from dreamtraj_jax.data.clips import number
     from dreamtraj_jax.data.robots.calibration import Calibrations
+    from dreamtraj_jax.data.values import number
 
     phrase, models = (arguments.phrase or "").strip() or None, arguments.named_config().grounding
     if arguments.calibration is not None and phrase:
@@ -71,8 +71,8 @@ def _labeller(arguments: Arguments) -> tuple[Labeller, dict[str, Any]]:
 )
 def label_gestures(arguments: Arguments) -> None:
     """Turn robot episodes into clips with `this` and `there`."""
-    from dreamtraj_jax.data.clips import number
     from dreamtraj_jax.data.robots.run import DROPPED, Timing, label_corpus
+    from dreamtraj_jax.data.values import number
 
     reader = importlib.import_module(f"dreamtraj_jax.data.robots.{arguments.choice}")
     with about("--fps"):

@@ -23,7 +23,8 @@ from feature_export.framing import wan_framing
 from feature_export.gestures import examples
 from feature_export.gestures.branch import Branch, blurred_points
 from feature_export.pretrained import POCKET_BRANCH
-from feature_export.training.objective import Videos, flow_loss, quicken
+from feature_export.training.blocks import quicken
+from feature_export.training.objective import Videos, flow_loss
 from feature_export.wan.loading import load_pipeline
 from feature_export.wan.prompts import encode_prompt
 from feature_export.wan.sampler import predict_flow

@@ -10,7 +10,7 @@ from feature_export.backbone import Query, load_backbone
 from feature_export.pocket import architecture
 from feature_export.pocket.autoencoder import StillAutoencoder
 from feature_export.pretrained import POCKET_FOLDER
-from feature_export.training.objective import matmul_attention
+from feature_export.training.blocks import matmul_attention
 from feature_export.wan.loading import load_pipeline
 
 

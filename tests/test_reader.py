@@ -123,6 +123,6 @@ def test_a_clips_sample_does_not_depend_on_its_batch():
     shapes = network.initialise(None)
     parameters = {name: 0.2 * normal(i, *leaf.shape) for i, (name, leaf) in enumerate(shapes.items())}
     inputs = normal(0, 4, 13, 5), normal(1, 4, 3), np.arange(4, dtype=np.uint32)
-    together = network.sample(parameters, *inputs, seed=0, steps=3, samples=2)
-    alone = network.sample(parameters, *(x[2:3] for x in inputs), seed=0, steps=3, samples=2)
+    together = network.draw(parameters, *inputs, seed=0, steps=3, samples=2)
+    alone = network.draw(parameters, *(x[2:3] for x in inputs), seed=0, steps=3, samples=2)
     assert_allclose(alone[0], together[2], atol=1e-5)

@@ -13,8 +13,8 @@ from scipy import ndimage
 
 from dreamtraj.photo import Photo
 from dreamtraj.viewer.stage import PREDICTED, SAMPLES, Stage
-from dreamtraj_jax.data.clips import number
 from dreamtraj_jax.data.errors import InputError, NotFound, about
+from dreamtraj_jax.data.values import number
 
 if TYPE_CHECKING:
     from dreamtraj.predictor import Predictor
@@ -43,7 +43,7 @@ class Predicting:
         self._intrinsics: Any = gui.add_text(
             "fx,fy,cx,cy", "", hint="Leave it empty to use those given at the start, or EXIF."
         )
-        self._clicking = gui.add_dropdown(
+        self._clicking: Any = gui.add_dropdown(
             "A click marks",
             (_THIS, _THERE),
             hint="Marking both makes a gesture.",

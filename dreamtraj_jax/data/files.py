@@ -20,7 +20,7 @@ from etils import epath
 from dreamtraj_jax.data.errors import InputError, reading
 
 FORMAT_VERSION = 1
-STAMP = "dreamtraj.json"
+STAMP, FAILURES = "dreamtraj.json", "failures"
 
 
 def is_remote(path: Path | str) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dreamtraj_jax.data.clips import number
 from dreamtraj_jax.data.errors import InputError, about, reading, some
 from dreamtraj_jax.data.files import FORMAT_VERSION, check_version, write_json
 from dreamtraj_jax.data.tables import csv_rows, read_text, sound_rows
+from dreamtraj_jax.data.values import number
 
 FOLDS = "folds.json"
 _MAPS = {"clips": "id", "groups": "group"}

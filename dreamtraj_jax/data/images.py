@@ -223,3 +223,8 @@ def nearest_inside(mask: np.ndarray, pixel: np.ndarray | None = None) -> np.ndar
     """The mask's pixel that is nearest to one that is given, or to its centroid."""
     inside = np.argwhere(mask)[:, ::-1]
     return inside[np.hypot(*(inside - (mask_centroid(mask) if pixel is None else pixel)).T).argmin()]
+
+
+def fitted(size: Sequence[int], longest: int) -> tuple[int, int]:
+    """The same shape, with this longer side."""
+    return max(round(size[0] * longest / max(size)), 1), max(round(size[1] * longest / max(size)), 1)

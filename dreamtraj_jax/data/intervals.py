@@ -33,11 +33,17 @@ def resampled_medians(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.concatenate(medians)
 
 
-def resampled_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Likewise for the means of values (N, ...): (RESAMPLES, ...)."""
+def group_totals(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sum of values (N, ...) in each group, the index of each value's group, and the groups' sizes."""
     _, owner, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     totals = np.zeros((len(sizes), *values.shape[1:]))
     np.add.at(totals, owner, values)
+    return totals, owner, sizes
+
+
+def resampled_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Likewise for the means of values (N, ...): (RESAMPLES, ...)."""
+    totals, _, sizes = group_totals(values, groups)
     parts = np.array_split(times_drawn(len(sizes)).T, min(RESAMPLES, 1 + RESAMPLES * len(sizes) // _CELLS))
     return np.concatenate([(np.tensordot(times, totals, 1).T / (times @ sizes)).T for times in parts])
 

@@ -20,6 +20,7 @@ from dreamtraj_jax.data import records
 from dreamtraj_jax.data.clips import Clip, clip_digest
 from dreamtraj_jax.data.errors import InputError, some
 from dreamtraj_jax.data.files import (
+    FAILURES,
     FORMAT_VERSION,
     claim,
     file_size,
@@ -50,7 +51,7 @@ class RecordWriter:
         self._origin = records.origin(settings)
         self._lock = lock(folder / ".lock")
         digests = {name: clip_digest(clip) for name, clip in sorted(self._clips.items())}
-        claim(folder, records.KIND, settings, [records.INFO, "features.json", PLAN, records.FAILURES], config=config)
+        claim(folder, records.KIND, settings, [records.INFO, "features.json", PLAN, FAILURES], config=config)
         with self._lock:
             ids = self._agree_on_clips(digests)
         size = min(_CLIPS_PER_FILE, math.ceil(len(ids) / _FEWEST_FILES))
@@ -79,7 +80,7 @@ class RecordWriter:
         return self._folder / records.file_name(index, len(self._ids))
 
     def _failure_path(self, index: int) -> Path:
-        return self._folder / records.FAILURES / f"{index:05d}.json"
+        return self._folder / FAILURES / f"{index:05d}.json"
 
     def _stored(self, index: int) -> list[records.Record]:
         return list(records.read_file(self._path(index))) if self._path(index).exists() else []
@@ -132,7 +133,7 @@ class RecordWriter:
         directory = os.fspath(self._folder)
         identity = tfds.core.DatasetIdentity("dreamtraj", tfds.core.Version(f"{FORMAT_VERSION}.0.0"), directory, "")
         failed = len(self.failures())
-        note = f" {failed} clips failed to export and are missing: see {records.FAILURES}/." if failed else ""
+        note = f" {failed} clips failed to export and are missing: see {FAILURES}/." if failed else ""
         info = tfds.core.DatasetInfo(
             builder=identity, features=records.schema(), description=f"DreamTraj backbone readouts.{note}"
         )

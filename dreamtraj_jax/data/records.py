@@ -15,7 +15,7 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from dreamtraj_jax.data.errors import reading
-from dreamtraj_jax.data.files import FORMAT_VERSION, digest, on_disk, read_json
+from dreamtraj_jax.data.files import FAILURES, FORMAT_VERSION, digest, on_disk, read_json
 from dreamtraj_jax.data.poses import TOKENS
 
 Record = dict[str, Any]
@@ -23,7 +23,6 @@ Record = dict[str, Any]
 KIND = "records"
 TEXTS = ("id", "group", "instruction", "object", "verb", "source")
 INFO = "dataset_info.json"  # Written last: TFDS opens no folder without it.
-FAILURES = "failures"
 _RECORDS = "records (delete it, and run the export again)"
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from dreamtraj_jax.data.files import claim, lock, read_json, read_stamp
 from dreamtraj_jax.data.intervals import interval, resampled_medians
@@ -38,9 +37,9 @@ def _seed_margin(a: np.ndarray, b: np.ndarray) -> float:
     """Half of Welch's 95% interval for the difference of two means over seeds; zero if either has only one seed."""
     if min(len(a), len(b)) < 2 or not (np.ptp(a) or np.ptp(b)):
         return 0.0
-    variances, counts = np.array([x.var(ddof=1) / len(x) for x in (a, b)]), np.array([len(a), len(b)])
-    freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
-    return float(stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))
+    from scipy.stats import ttest_ind  # Slow to import.
+
+    return float(np.ptp(ttest_ind(a, b, equal_var=False).confidence_interval()) / 2)
 
 
 def score(runs: Runs, metric: str) -> float:

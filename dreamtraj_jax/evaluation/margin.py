@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from dreamtraj_jax.data.intervals import group_totals
+
 
 def _unit(paths: np.ndarray) -> np.ndarray:
     """Paths (N, T, ..., 2), centred and scaled so that their products are correlations. One at rest has none."""
@@ -17,9 +19,7 @@ def references(motion: np.ndarray, groups: np.ndarray) -> np.ndarray:
     The second is the control. Clips move alike, so a track that merely drifts the usual way correlates with them all.
     """
     own = _unit(motion)
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    totals = np.zeros((len(sizes), *own.shape[1:]))
-    np.add.at(totals, group, own)
+    totals, group, sizes = group_totals(own, groups)
     return np.stack([own, (own.sum(0) - totals[group]) / (len(own) - sizes[group])[:, None, None]], 1)
 
 

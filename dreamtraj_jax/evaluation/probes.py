@@ -13,7 +13,7 @@ from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import write_bytes, write_json
 from dreamtraj_jax.data.folds import assign_folds
-from dreamtraj_jax.data.intervals import interval, resampled_means
+from dreamtraj_jax.data.intervals import group_totals, interval, resampled_means
 from dreamtraj_jax.data.poses import TOKENS, to_pixels
 from dreamtraj_jax.data.tables import aligned
 from dreamtraj_jax.data.taps import TRACK_CHANNELS, steps_read
@@ -74,9 +74,7 @@ def paired_p_values(differences: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
     Holm's correction makes the K tests safe to read together.
     """
-    _, owner = np.unique(groups, return_inverse=True)
-    totals = np.zeros((owner.max() + 1, differences.shape[1]))
-    np.add.at(totals, owner, differences)
+    totals = group_totals(differences, groups)[0]
     rng, observed = np.random.RandomState(0), np.abs(totals.sum(0)) - 1e-12
     extreme = sum(np.abs(rng.choice((-1.0, 1.0), len(totals)) @ totals) >= observed for _ in range(_FLIPS))
     alone = (1 + np.asarray(extreme)) / (1 + _FLIPS)

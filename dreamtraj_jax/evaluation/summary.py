@@ -63,7 +63,7 @@ class Scorer:
         errors["depth_corr"] = np.where(self.in_camera, errors["depth_corr"], np.nan)
         errors |= own_errors(predicted, self.true, self.context)
         if samples is not None:
-            each = [self.errors(sample) for sample in samples.swapaxes(0, 1)]
+            each = [clip_errors(sample, self.true, None, self.context) for sample in samples.swapaxes(0, 1)]
             errors |= {f"best_of_k_{name}": np.min([own[name] for own in each], 0) for name in BEST_OF_K}
         return errors
 

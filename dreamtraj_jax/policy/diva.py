@@ -20,7 +20,7 @@ from dreamtraj_jax.learning.parameters import Parameters, filled, flattened
 from dreamtraj_jax.policy.encoders import ENCODERS, TokenLearner
 from dreamtraj_jax.policy.interface import ACTION_SIZE
 
-PLAN, WORDS, GESTURE = GOALS = ("plan", "words", "gesture")  # The last two have no plan; `gesture` has the words too.
+PLAN, WORDS, GESTURE = ("plan", "words", "gesture")  # The last two have no plan; `gesture` has the words too.
 STATE_SIZE, MOST_WORDS = 10, 16
 _IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], "f")
 _BLUR = 0.04  # Of the image's side.

@@ -40,7 +40,7 @@ class _Residual(nnx.Module):
 
 
 class ResNet18(nnx.Module):
-    stride, width = 32, _RESNET_WIDTHS[-1]
+    width = _RESNET_WIDTHS[-1]
 
     def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
         self.stem = _Convolution(channels, _RESNET_WIDTHS[0], 7, 2, rngs)
@@ -112,6 +112,6 @@ class TokenLearner(nnx.Module):
         count, rows, columns, _ = grid.shape
         places = np.stack(np.meshgrid(*(np.linspace(-3, 3, n, dtype="f") for n in (columns, rows))), -1).reshape(-1, 2)
         features = grid.reshape(count, -1, grid.shape[-1])
-        hidden = nnx.relu(self.hidden(features) + 0.2 * self.place(places))
+        hidden = nnx.relu(self.hidden(features) + 0.2 * self.place(jnp.asarray(places)))
         maps = jax.nn.softmax(self.maps(hidden).mT)
         return self.out(jnp.concatenate([maps @ (features + hidden), maps @ places], -1)) + self.identity[...]

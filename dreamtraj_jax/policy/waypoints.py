@@ -69,5 +69,5 @@ class Following:
         waypoint, self._last, self._grip = self._left[0], now, self._left[0].grip
         action = limited(action_between(now.pose, waypoint.pose, waypoint.grip))
         if waypoint.touching:
-            action[:3] *= _TOUCHING_STEP / max(np.linalg.norm(action[:3]), _TOUCHING_STEP)
+            action[:3] *= _TOUCHING_STEP / max(float(np.linalg.norm(action[:3])), _TOUCHING_STEP)
         return action[None]

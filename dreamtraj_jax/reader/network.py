@@ -73,8 +73,3 @@ class Network:
         turns = min(math.ceil(count * samples / most), count)
         rows = np.resize(np.arange(count), (turns, math.ceil(count / turns)))  # Repeats fill the last turn.
         return jax.lax.map(some, (context[rows], text[rows], names[rows])).reshape(-1, *shape)[:count]
-
-    @functools.partial(jax.jit, static_argnames=("self", "steps", "samples"))
-    def sample(self, parameters: Parameters, context: Array, text: Array, names: Array, **settings: Any) -> Array:
-        """The mean of those draws, (B, T, 9)."""
-        return self.draw(parameters, context, text, names, **settings).mean(1)

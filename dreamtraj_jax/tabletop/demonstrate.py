@@ -25,7 +25,7 @@ _PUSH = np.array([0.012, 0.012, 0.006, 0.03, 0.03, 0.12, 0])
 
 def perform(episode: Episode, size: int, rng: np.random.Generator | None) -> list[tuple[Observation, np.ndarray]]:
     """What the expert saw and meant to do at each step; nothing, if the pushes of `rng` made it fail."""
-    policy, steps = expert(episode), []
+    policy, steps = expert(episode), list[tuple[Observation, np.ndarray]]()
 
     def pushed(now: Observation) -> np.ndarray:
         actions = policy(now)

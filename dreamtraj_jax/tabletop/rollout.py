@@ -90,7 +90,7 @@ def roll_out(
             if not path.exists() or (video and not video.exists()):
                 write_json(path, _attempt(controller, trial(stream, split, seed, index), video))
             scenes[split].append(read_json(path))
-        metrics = {split: _summary(own) for split, own in scenes.items()}
+        metrics: dict[str, Any] = {split: _summary(own) for split, own in scenes.items()}
         metrics |= {"controller": described["controller"], "seed": seed, "tolerance_m": TOLERANCE}
         timing = {"planning_s": float(np.median([scene["planning_s"] for own in scenes.values() for scene in own]))}
         write_json(out / TIMING, timing)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dreamtraj_jax.tabletop.scene import Block, Scene
 
-FLOOR, TABLE, FIRST_BLOCK = 0, 1, 2  # Geom ids; block i is geom FIRST_BLOCK + i and body 1 + i.
+FIRST_BLOCK = 2  # After the floor and the table. Block i is geom FIRST_BLOCK + i and body 1 + i.
 _TOUCH = 1e-4  # Overlap in metres that still counts as resting contact.
 
 

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import REJECTED, is_rejected, load_clips, load_rows
-from dreamtraj_jax.data.errors import InputError, ModelUnavailable
+from dreamtraj_jax.data.errors import InputError, noting
 from dreamtraj_jax.data.files import exclusive
 from dreamtraj_jax.data.manifest import LISTED, add_once, change_row, find_manifest, moved, own_manifest
 from dreamtraj_jax.data.poses import in_front, resample, rigid, save_array
@@ -84,15 +84,10 @@ class _Judge:
 
     def of_outside_poses(self, job: Job, failures: dict[str, str]) -> dict[str, Any]:
         """Judged anew on each run until they pass, since they can be mended."""
-        try:
+        verdict: dict[str, Any] = {}
+        with noting(failures, job.clip.id):
             start = self.futures.start(job.clip)
-            verdict = self.verdict(job, start, *outside.take_back(job.folder, start))
-        except ModelUnavailable:
-            raise
-        except InputError as error:
-            failures[job.clip.id] = str(error)
-            return {}
-        job.save(verdict)
+            job.save(verdict := self.verdict(job, start, *outside.take_back(job.folder, start)))
         return verdict
 
 

@@ -15,14 +15,13 @@ from PIL import Image
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import Clip
 from dreamtraj_jax.data.errors import InputError, about
-from feature_export.backbone import Query, default_device
+from feature_export.backbone import Query
 from feature_export.cascade.masks import Follow, follower
 from feature_export.depth import DepthModel
 from feature_export.queries import Queries
-from feature_export.wan.backbone import WanBackbone, sampler_settings
-from feature_export.wan.loading import load_pipeline
+from feature_export.wan.backbone import WanBackbone, load_wan, sampler_settings
 
-_LONGEST_SIDE = 960  # Tracking works on the image's own pixels, up to this many.
+LONGEST_SIDE = 960  # Tracking works on the image's own pixels, up to this many.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,14 +51,11 @@ class Futures:
     """Each model is loaded when it is first needed."""
 
     def __init__(self, config: ConfigDict, pictures: Path) -> None:
-        if config.export.kind != "wan":
-            raise InputError(f"the cascade needs a video model, and {config.name} has none")
         self._config, self._settings, self._queries = config, config.cascade, Queries(config, pictures)
 
     @functools.cached_property
     def backbone(self) -> WanBackbone:
-        config = self._config
-        return WanBackbone(load_pipeline(config.export), config.export, config.machine, default_device())
+        return load_wan(self._config, reading=False)
 
     @functools.cached_property
     def _depth_model(self) -> DepthModel:
@@ -79,8 +75,7 @@ class Futures:
             raise InputError("it has no depth, and cascade.depth_model is empty")
         with about("depth"):
             depth = images.load_depth(clip.depth, image.size, clip.depth_scale) if clip.depth else None
-        zoom = min(_LONGEST_SIDE / max(image.size), 1)
-        size = max(round(zoom * image.width), 1), max(round(zoom * image.height), 1)
+        size = images.fitted(image.size, min(max(image.size), LONGEST_SIDE))
         if not (small := _resized(mask.astype(np.uint8), size) > 0).any():
             raise InputError("the object is too small to track")
         return Start(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,8 +15,7 @@ from tqdm import tqdm
 
 from dreamtraj_jax.data.clips import Clip, clip_digest
 from dreamtraj_jax.data.errors import InputError, noting, together_or_alone
-from dreamtraj_jax.data.files import STAMP, claim, read_json, safe_name, write_json
-from dreamtraj_jax.data.records import FAILURES
+from dreamtraj_jax.data.files import FAILURES, STAMP, claim, read_json, safe_name, write_json
 from feature_export.cascade.futures import Futures, Start
 from feature_export.pretrained import backbone_settings
 from feature_export.wan.backbone import AT_A_TIME
@@ -37,17 +37,21 @@ class Job:
     def folder(self) -> Path:
         return self.out / FUTURES / safe_name(self.id)
 
+    @functools.cached_property
+    def _digest(self) -> str:
+        return clip_digest(self.clip)
+
     def outcome(self) -> dict[str, Any] | None:
         if not (path := self.folder / "outcome.json").exists():
             return None
-        if (saved := read_json(path))["clip"] != clip_digest(self.clip):
+        if (saved := read_json(path))["clip"] != self._digest:
             raise InputError(
                 f"{self.out} was begun with other clips: {self.clip.id!r} has changed. Choose another --out"
             )
         return saved
 
     def save(self, outcome: dict[str, Any]) -> None:
-        write_json(self.folder / "outcome.json", outcome | {"clip": clip_digest(self.clip)})
+        write_json(self.folder / "outcome.json", outcome | {"clip": self._digest})
 
 
 def begin(out: Path, kind: str, config: ConfigDict, outputs: Sequence[str], **settings: object) -> Futures:

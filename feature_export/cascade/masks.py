@@ -10,12 +10,11 @@ import torch
 import torch.nn.functional as F
 import transformers
 from PIL import Image
-from scipy.spatial import KDTree
 
 from dreamtraj_jax.data.errors import ModelUnavailable, about
 from dreamtraj_jax.data.images import mask_centroid
 from feature_export.backbone import default_device
-from feature_export.cascade.points import eroded
+from feature_export.cascade.points import core, eroded, palette
 from feature_export.grounding import sam_pixels
 from feature_export.pretrained import load_strictly, model_folder
 
@@ -27,14 +26,13 @@ _CHANGED = 30.0
 
 def follow_by_colour(frames: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """For a fixed camera and a plain object, at no cost: the pixels more like the object than like what was there."""
-    core = inner if (inner := eroded(mask, 1)).any() else mask
-    palette = KDTree(_LEVELS * np.unique(np.rint(frames[0][core] / _LEVELS), axis=0))
+    colours = palette(frames[0][core(mask)], _LEVELS)
     behind = cv2.inpaint(frames[0], (~eroded(~mask, 2)).astype(np.uint8), 3, cv2.INPAINT_TELEA).astype("f")
 
     def regions(frame: np.ndarray, last: np.ndarray) -> np.ndarray:
         change = np.linalg.norm(frame - behind, axis=-1)
         like = change > _CHANGED
-        like[like] = palette.query(frame[like])[0] < change[like]
+        like[like] = colours.query(frame[like])[0] < change[like]
         count, labels, stats, centres = cv2.connectedComponentsWithStats(like.astype(np.uint8))
         # The best region is large, and near to where the object was.
         nearness = 1 + np.square(centres[1:] - mask_centroid(last)).sum(1) / mask.sum()

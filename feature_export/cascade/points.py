@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
 from dreamtraj_jax.data.poses import inverse, to_points, transform
 
@@ -20,6 +21,16 @@ def values_at(picture: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 
 def eroded(mask: np.ndarray, pixels: int) -> np.ndarray:
     return cv2.erode(mask.astype(np.uint8), np.ones((3, 3), np.uint8), iterations=pixels) > 0
+
+
+def core(mask: np.ndarray) -> np.ndarray:
+    """Less its rim, which may be of the background, if it has more than that."""
+    return inner if (inner := eroded(mask, 1)).any() else mask
+
+
+def palette(colours: np.ndarray, step: int) -> KDTree:
+    """The different colours among (..., 3), rounded to multiples of `step`."""
+    return KDTree(step * np.unique(np.rint(colours / step).reshape(-1, 3), axis=0))
 
 
 class PointTracks:

@@ -58,7 +58,7 @@ class Branch(nn.Module):
         if not blocks <= joins <= shape.num_layers:
             raise InputError(f"a branch needs blocks <= joins <= {shape.num_layers}, not {blocks} and {joins}")
         channels = 2 * shape.out_channels + _POINT_CHANNELS
-        self.embedding = _zeroed(nn.Conv3d(channels, width, shape.patch_size, shape.patch_size))
+        self.embedding: Any = _zeroed(nn.Conv3d(channels, width, shape.patch_size, shape.patch_size))
         self.blocks = copy.deepcopy(expert.blocks[:blocks])
         self.joins = nn.ModuleList(_zeroed(nn.Linear(width, width)) for _ in range(joins))
         for layer in (self.embedding, self.joins):

@@ -19,8 +19,9 @@ from feature_export.framing import wan_framing
 from feature_export.gestures.branch import Branch, save_branches
 from feature_export.gestures.examples import Examples, Store, still_encoder, stock_encoder
 from feature_export.pretrained import video_model_digest
+from feature_export.training.blocks import optimizers, quicken
 from feature_export.training.fit import fit
-from feature_export.training.objective import flow_loss, noise_between, optimizers, quicken
+from feature_export.training.objective import flow_loss, noise_between
 from feature_export.wan.loading import experts_of, load_pipeline
 
 WEIGHTS, BRANCH, _WORK = "weights", "branch", "work"
@@ -40,7 +41,8 @@ class _Stages:
         among, count = self._store.pointed if branch else range(self._store.count), settings.frames // frame_count
         videos, points = self._store.draw([among[i] for i in torch.randint(len(among), (count,))], settings)
         steering = functools.partial(branch.steering, points) if branch and points is not None else None
-        sigma = noise_between(count, *self._noise[expert], self._config.export.shift)
+        low, high = self._noise[expert]
+        sigma = noise_between(count, low, high, self._config.export.shift)
         return flow_loss(expert, videos, sigma, frame_count, steering)
 
     def _fit(self, model: nn.Module, loss_at: Callable[[int], Tensor], stage: str, number: int) -> None:

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from dreamtraj_jax.data.images import box_mask, mask_centroid, nearest_inside
 from dreamtraj_jax.data.robots.grasps import Grasp
-from feature_export.cascade.points import eroded
+from feature_export.cascade.points import core, palette
 from feature_export.labelling.change import changed, vacated
 from feature_export.labelling.placing import Placement
 
@@ -22,10 +22,6 @@ _TYPICAL = 0.2  # A colour is the object's if this share of it, in the neighbour
 _STIRRED = 0.25  # Of the frames after the grasp. A neighbour of the same colour changes in fewer.
 _SHADING = 60.0  # How far a colour may drift as the object turns, as a distance in RGB.
 _FINGER = 0.25  # Of the object's width, on either side: parts this close are one object, with a finger in front.
-
-
-def _palette(colours: np.ndarray) -> KDTree:
-    return KDTree(_LEVELS * np.unique(np.rint(colours / _LEVELS), axis=0).reshape(-1, 3))
 
 
 def _within(mask: np.ndarray, pixels: float) -> np.ndarray:
@@ -67,9 +63,9 @@ class ByColour:
 
     def follow(self, frames: np.ndarray, grasp: Grasp, mask: np.ndarray) -> dict[int, np.ndarray]:
         first, approach = frames[0], frames[1 : grasp.close + 1]
-        own = _palette(first[core if (core := eroded(mask, 1)).any() else mask])
+        own = palette(first[core(mask)], _LEVELS)
         # Until the grasp only the arm moves, which shows its colours. Those of an object that it nudges are left out.
-        moving = _palette(approach[changed(first, approach) & ~mask]).data
+        moving = palette(approach[changed(first, approach) & ~mask], _LEVELS).data
         arm = KDTree(moving[own.query(moving)[0] > 2 * _LEVELS])
         masks, last = {0: mask}, mask_centroid(mask)
         for index in range(grasp.close, len(frames)):

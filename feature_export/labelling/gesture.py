@@ -11,7 +11,7 @@ from dreamtraj_jax.data.images import mask_centroid, nearest_inside
 from dreamtraj_jax.data.robots.episode import Dropped, Episode
 from dreamtraj_jax.data.robots.grasps import Grasp
 from dreamtraj_jax.data.tables import Row
-from feature_export.cascade.points import eroded
+from feature_export.cascade.points import core
 from feature_export.labelling.change import changed, vacated
 from feature_export.labelling.placing import LARGEST, ByCalibration, ByDetector, Placement
 
@@ -92,7 +92,7 @@ class GestureLabeller:
         _check_carry(grasp, placed, masks, mask.sum() ** 0.5)
         _check_end(frames, masks, mask.sum())
         # The centroid of a ring or a banana is not on it, and a pixel of its rim may not be either.
-        this = nearest_inside(core if (core := eroded(mask, 1)).any() else mask, mask_centroid(mask))
+        this = nearest_inside(core(mask), mask_centroid(mask))
         there = mask_centroid(masks[len(frames) - 1])
         self._check_travel(frames, this, there, "the object ends")
         release = placed.release

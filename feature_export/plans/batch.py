@@ -22,6 +22,7 @@ from dreamtraj_jax.data.intervals import interval, rates, resampled_means
 from dreamtraj_jax.data.tables import write_csv
 from dreamtraj_jax.data.videos import read_video, resized, write_video
 from feature_export.backbone import Query
+from feature_export.cascade.futures import LONGEST_SIDE
 from feature_export.cascade.masks import Follow, follower
 from feature_export.plans.likeness import Perceptual, pixel_scores
 from feature_export.plans.outcome import outcome
@@ -31,7 +32,6 @@ from feature_export.wan.sampler import FRAMES
 
 METRICS, SCORES, PLANS = "metrics.json", "scores.csv", "plans"
 _COLUMNS = ("psnr", "ssim", "reached", "others_stay", "success")
-_LONGEST_SIDE = 960  # At which the object is followed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _score(clip: Clip, path: Path, stride: int, follow: Callable[[], Follow], pe
     if clip.mask:
         with about("mask"):
             mask = images.load_mask(clip.mask, None)
-        size = tuple(round(side * min(_LONGEST_SIDE / max(mask.shape), 1)) for side in mask.shape[::-1])
+        size = images.fitted(mask.shape[::-1], min(max(mask.shape), LONGEST_SIDE))
         if (mask := resized([255 * mask.astype(np.uint8)], size)[0] > 127).any():
             scores |= outcome(resized(plan[::stride], size), resized(true[::stride], size), mask, follow()) or {}
     if perceptual:

@@ -19,8 +19,9 @@ from dreamtraj_jax.data.videos import resized
 from feature_export.backbone import default_device
 from feature_export.pocket import architecture, experts
 from feature_export.pocket.autoencoder import StillAutoencoder, to_pixels, train_autoencoder
+from feature_export.training.blocks import optimizers, quicken
 from feature_export.training.fit import fit
-from feature_export.training.objective import flow_loss, moving_cells, optimizers, quicken
+from feature_export.training.objective import flow_loss, moving_cells
 
 Video = tuple[np.ndarray, str]  # Every fourth frame as uint8 (13, H, W, 3), and the instruction.
 

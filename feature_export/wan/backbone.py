@@ -14,15 +14,15 @@ from diffusers import WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
 from torch import Tensor, nn
 
-from dreamtraj_jax.data.errors import about
+from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.taps import steps_read
-from feature_export.backbone import Query, Readout
+from feature_export.backbone import Query, Readout, default_device
 from feature_export.framing import wan_framing
 from feature_export.gestures.branch import load_branches
 from feature_export.instruction import SentenceEncoder
 from feature_export.pretrained import branch_folder, video_model_digest
 from feature_export.readout import object_patches, steady_channels
-from feature_export.wan.loading import experts_of
+from feature_export.wan.loading import experts_of, load_pipeline
 from feature_export.wan.prompts import encode_prompt, padded
 from feature_export.wan.sampler import Denoising, Steering, decode, encode_condition, expert_at, new_scheduler
 from feature_export.wan.taps import check_taps, read_pass
@@ -85,8 +85,10 @@ class WanBackbone:
         points = torch.stack([query.points() for query in queries])
         return lambda expert, *inputs: self._branches[expert].steering(points, expert, *inputs)
 
-    def _begin(self, queries: Sequence[Query], settings: ConfigDict) -> Denoising:
-        condition = encode_condition(self._pipeline, 2 * self._framing.pixels([query.image for query in queries]) - 1)
+    def _condition(self, queries: Sequence[Query]) -> Tensor:
+        return encode_condition(self._pipeline, 2 * self._framing.pixels([query.image for query in queries]) - 1)
+
+    def _begin(self, queries: Sequence[Query], condition: Tensor, settings: ConfigDict) -> Denoising:
         text, negative = self._text([query.instruction for query in queries]), self._text([settings.negative_prompt])
         return Denoising(self._pipeline, settings, condition, text, negative, self._steering(queries))
 
@@ -116,7 +118,7 @@ class WanBackbone:
         grouped = [[queries[index] for index in batch] for batch in batches]
         self._encode_prompts([self._settings.negative_prompt, *(query.instruction for query in queries)])
         with self._on_device(self._pipeline.vae):
-            states = [self._begin(group, self._settings) for group in grouped]
+            states = [self._begin(group, self._condition(group), self._settings) for group in grouped]
         reads: list[list[tuple[Tensor, Tensor]]] = [[] for _ in batches]
         for expert, run in itertools.groupby(range(len(self._experts)), self._experts.__getitem__):
             with self._on_device(expert):
@@ -137,7 +139,8 @@ class WanBackbone:
         each = [ConfigDict({**self._settings, **own}) for own in changes]
         self._encode_prompts([self._settings.negative_prompt, *(query.instruction for query in queries)])
         with self._on_device(self._pipeline.vae):
-            states = [self._begin([query], settings) for query, settings in zip(queries, each, strict=True)]
+            conditions = {key: self._condition([query]) for key, query in {id(q): q for q in queries}.items()}
+        states = [self._begin([q], conditions[id(q)], settings) for q, settings in zip(queries, each, strict=True)]
         for expert, run in itertools.groupby(self._expert_of_each_step(each[0])):
             with self._on_device(expert):
                 for state, _ in itertools.product(states, run):
@@ -151,3 +154,11 @@ class WanBackbone:
 def sampler_settings(config: ConfigDict, seeds: Sequence[int]) -> list[dict[str, Any]]:
     """The `changes` that make whole videos as a config's `cascade` section says."""
     return [{key: config.cascade[key] for key in ("steps", "guidance", "cache_stride")} | {"seed": s} for s in seeds]
+
+
+def load_wan(config: ConfigDict, reading: bool = True) -> WanBackbone:
+    """One that is not for `reading` makes videos alone, and needs no sentence encoder."""
+    if config.export.kind != "wan":
+        raise InputError(f"this needs a video model, and {config.name} has none")
+    settings = config.export if reading else ConfigDict({**config.export, "text_model": ""})
+    return WanBackbone(load_pipeline(settings), settings, config.machine, default_device())

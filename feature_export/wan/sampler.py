@@ -114,7 +114,7 @@ class Denoising:
         # Drawn on the CPU, since a seed means other noise on a GPU.
         noise = torch.randn(shape, generator=torch.Generator().manual_seed(settings.seed))
         self.latents = noise.to(condition.device).expand(len(condition), *shape)
-        self.step = 0
+        self.step, self._passes = 0, dict[bool, Tensor]()  # Those of this step, which a readout may have made.
 
     def video_latents(self) -> Tensor:
         """With the known first frame in its place, where the model takes one."""
@@ -126,15 +126,16 @@ class Denoising:
         timestep = self._scheduler.timesteps[self.step].to(self.latents.device).expand(len(self.latents))
         text = self._text if conditional else self._negative  # Guidance drops the words, and keeps the gesture.
         with self._steering(expert, self.latents, self._condition) if self._steering else contextlib.nullcontext():
-            return predict_flow(expert, self.latents, self._condition, timestep, text)
+            self._passes[conditional] = predict_flow(expert, self.latents, self._condition, timestep, text)
+        return self._passes[conditional]
 
     def advance(self, expert: WanTransformer3DModel) -> None:
         """Takes one solver step. The guided flow is computed every `cache_stride` steps and reused between."""
         if self.step % self._settings.cache_stride == 0:
-            self._cached = self.flow(expert)
+            self._cached = self._passes[True] if self._passes else self.flow(expert)
             if self._settings.guidance > 1:
                 unconditional = self.flow(expert, conditional=False)
                 self._cached = unconditional + self._settings.guidance * (self._cached - unconditional)
         timestep = self._scheduler.timesteps[self.step]
         self.latents = self._scheduler.step(self._cached, timestep, self.latents).prev_sample
-        self.step += 1
+        self.step, self._passes = self.step + 1, {}

@@ -18,8 +18,9 @@ from dreamtraj_jax.data.clips import (
     load_rows,
     parse_clip,
 )
-from dreamtraj_jax.data.errors import InputError, ModelUnavailable
+from dreamtraj_jax.data.errors import InputError, noting
 from dreamtraj_jax.data.footage import Film
+from dreamtraj_jax.data.images import fitted
 from dreamtraj_jax.data.manifest import change_row
 from dreamtraj_jax.data.poses import inverse, to_pixels
 from dreamtraj_jax.data.tables import Row
@@ -36,8 +37,7 @@ _LONGEST_ANSWER = 300
 def _pictures(film: Film) -> tuple[list[Image.Image], bool]:
     """Frames from all through the clip, and whether the first has a ring around the object."""
     wanted = np.unique(np.linspace(film.first, film.last, _FRAMES).round().astype(int)).tolist()
-    zoom = _SIDE / max(film.size)
-    size = max(round(zoom * film.size[0]), 1), max(round(zoom * film.size[1]), 1)
+    zoom, size = _SIDE / max(film.size), fitted(film.size, _SIDE)
     pictures, take = [Image.fromarray(frame).resize(size) for frame in film.frames(wanted)], film.take
     centre = (inverse(take.cameras[film.first]) @ take.poses[film.first])[:3, 3]
     pixel = zoom * (to_pixels(centre, take.intrinsics[film.first]) + 0.5)
@@ -93,14 +93,10 @@ def _draft(manifest: Path, row: Row, describe: Describe, model: str, redraft: bo
 def draft_all(manifest: Path, load: Callable[[], Describe], model: str, redraft: bool) -> tuple[int, dict[str, str]]:
     """Saves each draft as it comes. Gives how many clips were due, and the cause for each that failed."""
     rows = [row for _, row in load_rows(manifest) if wants_draft(row, redraft) and row.get("labelled_by") != model]
-    failures = {}
+    failures: dict[str, str] = {}
     if rows:
         describe = load()
     for row in tqdm(rows, "draft", unit="clip", mininterval=2, disable=not rows):
-        try:
+        with noting(failures, str(row.get("id"))):
             _draft(manifest, row, describe, model, redraft)
-        except ModelUnavailable:
-            raise
-        except InputError as error:
-            failures[str(row.get("id"))] = str(error)
     return len(rows), failures

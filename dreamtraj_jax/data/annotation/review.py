@@ -14,7 +14,7 @@ from PIL import Image
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.annotation.drafting import WORDS, reworded
 from dreamtraj_jax.data.caveats import SIMULATED
-from dreamtraj_jax.data.clips import ACCEPTED, CORRECTED, REJECTED, load_rows, parse_clip, plain_text, unit_axis
+from dreamtraj_jax.data.clips import ACCEPTED, CORRECTED, REJECTED, load_rows, parse_clip
 from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.files import digest, safe_name
 from dreamtraj_jax.data.footage import Film
@@ -22,6 +22,7 @@ from dreamtraj_jax.data.manifest import add_rows, change_row, find_manifest, is_
 from dreamtraj_jax.data.poses import in_front, inverse, save_array
 from dreamtraj_jax.data.tables import Row
 from dreamtraj_jax.data.takes import INTRINSICS
+from dreamtraj_jax.data.values import plain_text, unit_axis
 
 _CROPS = "crops"
 _OF_THE_FIRST_FRAME = ("image", "mask", "depth", "depth_scale", "this", "there", *INTRINSICS)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dreamtraj_jax.data import clips, images, motion
+from dreamtraj_jax.data import images, motion, values
 from dreamtraj_jax.data.clips import GESTURE, is_placeholder, parse_fields
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.files import digest
@@ -90,7 +90,7 @@ def _check_pictures(found: Findings, fields: dict[str, Any]) -> None:
     for name in GESTURE:
         with found.noting(name):
             if size and name in fields:
-                clips.pixel(fields[name], size)
+                values.pixel(fields[name], size)
     first = None if "poses" not in fields or fields.get("world_frame") else fields["poses"][0, :3, 3]
     if size and "intrinsics" in fields:
         with found.noting("fx, fy, cx, cy"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data import tables, videos
+from dreamtraj_jax.data import tables
 from dreamtraj_jax.data.images import IMAGE_SUFFIXES, load_mask
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Frames, Recording, Thing, Track
@@ -34,7 +34,7 @@ def _beside(path: Path, part: str, suffixes: tuple[str, ...]) -> Path | None:
 def _frames(path: Path) -> tuple[Frames | None, np.ndarray | None]:
     """With a video's own times."""
     if video := _beside(path, "", _VIDEOS):
-        return sources.video_frames(video), videos.describe_video(video)[0]
+        return sources.timed_frames(video)
     if (folder := path.with_suffix("")) != path and folder.is_dir():
         return sources.image_frames(folder, list(sources.unbroken(folder, IMAGE_SUFFIXES).values())), None
     return None, None

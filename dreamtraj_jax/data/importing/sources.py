@@ -91,9 +91,13 @@ def image_frames(source: object, files: Sequence[Path], depth: Callable[[int], A
     return Frames(source, len(files), images.load_image(files[0]).size, read, depth)
 
 
-def video_frames(path: Path) -> Frames:
+def timed_frames(path: Path) -> tuple[Frames, np.ndarray]:
     times, size = videos.describe_video(path)
-    return Frames(path, len(times), size, lambda wanted: videos.read_video(path, wanted))
+    return Frames(path, len(times), size, lambda wanted: videos.read_video(path, wanted)), times
+
+
+def video_frames(path: Path) -> Frames:
+    return timed_frames(path)[0]
 
 
 def stored_depth(path: Path, metres: float) -> np.ndarray | None:

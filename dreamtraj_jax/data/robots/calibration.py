@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dreamtraj_jax.data.clips import numbers
 from dreamtraj_jax.data.errors import InputError, about, reading
 from dreamtraj_jax.data.files import digest
 from dreamtraj_jax.data.images import check_intrinsics, resized_intrinsics
 from dreamtraj_jax.data.poses import checked, inverse, to_pixels, transform
 from dreamtraj_jax.data.robots.episode import Dropped
+from dreamtraj_jax.data.values import numbers
 
 _LONGEST_TOOL_M, _FARTHEST_CAMERA_M = 1.0, 20.0
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data.clips import plain_text
 from dreamtraj_jax.data.errors import InputError, about, reading
 from dreamtraj_jax.data.robots.episode import Corpus, Episode, hand_poses, unit_range
+from dreamtraj_jax.data.values import plain_text
 from dreamtraj_jax.data.videos import describe_video, read_video
 
 MOST_FRAMES = 150  # 30 s. DROID's operators are slower than Bridge's.

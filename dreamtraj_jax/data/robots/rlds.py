@@ -13,10 +13,10 @@ import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 
-from dreamtraj_jax.data.clips import plain_text
 from dreamtraj_jax.data.errors import InputError, about, reading
 from dreamtraj_jax.data.robots import tfrecord
 from dreamtraj_jax.data.robots.episode import Corpus, Entry, Episode, hand_poses, unit_range
+from dreamtraj_jax.data.values import plain_text
 
 MOST_FRAMES = 56  # This&That's limit.
 _INFO, _STATE, _FILE = "dataset_info.json", "observation/state", "episode_metadata/file_path"
