@@ -59,6 +59,11 @@ def policy(work: Path, name: str) -> Learnt:
 
 
 @functools.cache
+def planner_digest() -> str:
+    return digest(repr(dreamtraj.load_planner().settings))
+
+
+@functools.cache
 def plans(work: Path, source: str) -> Callable[[Briefing], np.ndarray]:
     """Each is made once, and kept."""
     if source == "true":
@@ -68,7 +73,7 @@ def plans(work: Path, source: str) -> Callable[[Briefing], np.ndarray]:
     generate = controllers.video_plans(dreamtraj.load_planner(), source == "gesture")
 
     def plan(briefing: Briefing) -> np.ndarray:
-        if not (path := work / "plans" / f"{source}-{digest(briefing.camera)}.npy").exists():
+        if not (path := work / "plans" / f"{source}-{planner_digest()}-{digest(briefing.camera)}.npy").exists():
             with replacing(path) as partial:
                 np.save(partial, generate(briefing))
         return np.load(path)
@@ -95,7 +100,11 @@ def planning_seconds() -> dict[str, float]:
 def row(work: Path, label: str) -> dict[str, Any]:
     name, source = ROWS[label]
     controller = DivaController(learnt := policy(work, name), plans(work, source) if source else None)
-    described = {"controller": label, "policy": learnt.identity}
+    described = {
+        "controller": label,
+        "policy": learnt.identity,
+        **({} if source in (None, "true") else {"planner": planner_digest()}),
+    }
     return roll_out(controller, described, work / "rollouts" / f"{name}-{source}", SEED, SCENES, 0)
 
 

@@ -17,11 +17,12 @@ Variants = dict[str, dict[str, Any]]  # Overrides, by the name of their row.
 
 
 def _inputs(config: ConfigDict) -> Variants:
-    """The first two also do without the mask's start, and the second without pooling along the track."""
+    """The first two also do without the start and the points, and the second without pooling along the track."""
     still = [region for region in config.export.pooling if region != "track"] or ["scene"]
+    bare = {"export.start": False, "export.points": False}
     return {
-        "tracks only": {"features.inputs": ["motion", "text"], "export.start": False},
-        "hidden states only": {"features.inputs": ["hidden", "text"], "export.start": False, "export.pooling": still},
+        "tracks only": {"features.inputs": ["motion", "text"], **bare},
+        "hidden states only": {"features.inputs": ["hidden", "text"], **bare, "export.pooling": still},
         "no instruction": {"features.inputs": ["motion", "hidden"]},
     }
 
@@ -57,7 +58,7 @@ def _losses(_: ConfigDict) -> Variants:
 
 
 def _backbone(config: ConfigDict) -> Variants:
-    export = {**paper.get_config("dinov2").export, "start": config.export.start}
+    export = {**paper.get_config("dinov2").export, "start": config.export.start, "points": config.export.points}
     return {"DINOv2": {f"export.{key}": value for key, value in export.items()}}
 
 

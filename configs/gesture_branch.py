@@ -26,10 +26,11 @@ def get_config(backbone: str = "pocket") -> ConfigDict:
                 "text_dropout": 0.1,
                 "moving_weight": 1.0,
             },
-            # The paper's rates and steps.
-            "language": {"enabled": True, "optimizer": "adamw", "rate": 1e-5, "steps": 99000},
+            # The steps, and the branch's rate, are the paper's. It tunes every weight at 1e-5, which is rank 0 here;
+            # for Wan2.2 that would not fit on one GPU, so the default is a LoRA that is then merged.
+            "language": {"enabled": True, "rank": 64, "optimizer": "adamw", "rate": 1e-4, "steps": 99000},
             "branch": {
-                "blocks": 8,
+                "blocks": 4,
                 "joins": 8,
                 "shared": False,  # One branch for both experts, which suits only experts that are near copies.
                 "dtype": "bfloat16",
@@ -44,7 +45,7 @@ def get_config(backbone: str = "pocket") -> ConfigDict:
         # The tabletop's own tasks are deictic two times in five, and `train-pocket` is its first stage.
         config.examples.update(frames=39, frame_counts=(3, 3, 3, 3, 3, 13), deictic=0.0, text_dropout=0.03)
         config.examples.moving_weight = 9.0
-        config.language.update(enabled=False, optimizer="muon", rate=3e-4, steps=600)
+        config.language.update(enabled=False, rank=0, optimizer="muon", rate=3e-4, steps=600)
         config.branch.update(blocks=2, joins=6, shared=True, dtype="float16", optimizer="muon", rate=4e-3, steps=6000)
         config.machine.update(compile=True, recompute=False)
     return config
@@ -59,6 +60,7 @@ def check(config: ConfigDict) -> None:
             not (possible and config.export.keep_aspect and examples.frames >= 2 * min(counts)),
             "that of one clip while export.keep_aspect lets clips differ in shape",
         ),
+        "machine.bfloat16": (config.machine.bfloat16 or config.export.dtype == "float32", "true below float32"),
         **{f"examples.{key}": (examples[key] <= 1, "at most 1") for key in ("deictic", "text_dropout")},
         **{
             f"{s}.optimizer": (config[s].optimizer in ("adamw", "muon"), "adamw or muon")

@@ -16,7 +16,7 @@ DTYPES = ("float32", "bfloat16", "float16")
 # Any other number must be above zero.
 _MAY_BE_ZERO = {
     "seed", "read_step", "temperature", "whiten", "endpoint", "chordal", "smoothness", "weight_decay",
-    "checkpoint_every_s", "threshold", "huber", "deictic", "text_dropout", "turn_dropout",
+    "checkpoint_every_s", "threshold", "huber", "deictic", "text_dropout", "turn_dropout", "rank",
 }  # fmt: skip
 
 

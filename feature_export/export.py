@@ -20,7 +20,7 @@ from dreamtraj_jax.data.record_writer import Job, RecordWriter
 from dreamtraj_jax.data.records import TEXTS, Record
 from dreamtraj_jax.data.taps import reads_gestures
 from feature_export.backbone import Backbone, Query, load_backbone
-from feature_export.pretrained import backbone_settings
+from feature_export.pretrained import backbone_settings, groups_learnt
 from feature_export.queries import Queries
 
 
@@ -114,7 +114,9 @@ def export(clips: Sequence[Clip], out: Path, config: ConfigDict, shard: int = 0,
     queries = Queries(config, out / FAILURES)
     if backbone and any(clip.mask is None for clip in clips):
         queries.load()
-    writer = RecordWriter(out, clips, settings, config.to_dict())
+    stored, learnt = config.to_dict(), groups_learnt(config.export) & {clip.group for clip in clips}
+    stored["crossval"]["chosen_on"] = sorted({*config.crossval.chosen_on, *learnt})
+    writer = RecordWriter(out, clips, settings, stored)
     jobs = writer.jobs(shard, shards)
     exported = _run(jobs, backbone or load_backbone(config), writer, queries) if jobs else 0
     failures = writer.failures()

@@ -14,11 +14,13 @@ from ml_collections import ConfigDict
 
 from dreamtraj_jax.data import plugins
 from dreamtraj_jax.data.errors import InputError, reading, some
+from dreamtraj_jax.data.files import read_json
 from dreamtraj_jax.data.hub import weights_file
 from dreamtraj_jax.data.weights import KINDS, LOCATIONS, POCKET
 
 POCKET_FOLDER = Path(__file__).parent / "pocket" / "weights"
 POCKET_BRANCH = POCKET_FOLDER.with_name("branch")
+LEARNT = "learnt_from.json"
 _FILES = ["*.safetensors", "*.json", "*.model", "*.txt"]  # Weights, configs and tokenizers.
 _SAMPLED_BYTES = 2**22
 
@@ -66,6 +68,13 @@ def weights_digest(settings: ConfigDict) -> str:
     loras = [weights_file(name) for name in (settings.lora_high_noise, settings.lora_low_noise) if name]
     code = [] if settings.kind in KINDS else [plugins.file("backbones", settings.kind)]
     return _digest(folders + ([branch_folder(settings.gestures)] if settings.gestures else []), loras + code)
+
+
+def groups_learnt(settings: ConfigDict) -> set[str]:
+    """Those whose videos `train-gestures` fitted the weights or the branch to. No score may count them."""
+    folders = [branch_folder(name) for name in [settings.get("gestures")] if name]
+    files = [folder / LEARNT for folder in folders + [model_folder(name) for name in [settings.weights] if name]]
+    return {group for file in files if file.exists() for group in read_json(file)["groups"]}
 
 
 def backbone_settings(config: ConfigDict) -> dict[str, Any]:

@@ -88,7 +88,8 @@ def _plan_clips(arguments: Arguments) -> None:
         print("The clips' this and there are not used; a config with a branch, such as gestures:pocket, uses them.")
     if (metrics := done.metrics)["clips"]:
         figures = (f"{name} {value:.3f}" for name, value in metrics.items() if isinstance(value, float))
-        print(f"Means over {metrics['clips']} with a true video: {', '.join(figures)}.", *metrics["notes"], sep="\n")
+        print(f"Means over {metrics['clips']} with a true video: {', '.join(figures)}.")
+    print(*metrics["notes"], sep="\n", end="\n" * bool(metrics["notes"]))
     if done.failures:
         raise failed_clips(done.failures, len(clips), "Mend or remove them, and run the same command again.")
 

@@ -62,6 +62,7 @@ def probe(arguments: Arguments) -> None:
         "earlier_steps": earlier,
         "read_step": last,
         "start": False,
+        "points": False,
         "hidden_blocks": [0],
         "pooling": ["scene"],
     }

@@ -6,7 +6,7 @@ import os
 
 from absl import flags
 
-from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.errors import InputError, tally
 
 from .arguments import OUT, Arguments, command, config_flag, flag, require_extra
 from .cluster import CLUSTER_FLAGS, join_cluster, share_cores
@@ -26,13 +26,13 @@ def train_policy(arguments: Arguments) -> None:
     diva.check(config := override(diva.get_config(arguments.config), arguments.overrides))
     out = arguments.local_path("out")
     folder = arguments.local_path("demonstrations") if arguments.demonstrations else out / "demonstrations"
-    if not join_cluster(arguments, os.environ):
-        share_cores(1)
-    from dreamtraj_jax.learning.processes import on_first
-    from dreamtraj_jax.policy import demonstrations, train
     from dreamtraj_jax.tabletop.demonstrate import demonstrate
 
-    on_first(lambda: demonstrate(folder, **config.demonstrations))
+    demonstrate(folder, **config.demonstrations)  # Once joined, processes would give up waiting for it.
+    if not join_cluster(arguments, os.environ):
+        share_cores(1)
+    from dreamtraj_jax.policy import demonstrations, train
+
     learnt = train.train_policy(demonstrations.Demonstrations(folder), config, out)
     count = sum(x.size for x in learnt.parameters.values())
     print(f"A policy of {count:,} parameters is in {out}. Try it with: dreamtraj rollout --policy={out}")
@@ -73,4 +73,6 @@ def rollout(arguments: Arguments) -> None:
         chosen.controller, chosen.described, out, arguments.seed, arguments.scenes, arguments.videos
     )
     print(*aligned(rolling.table({found["controller"]: found})), sep="\n")
+    if refusals := found["refusals"]:
+        print(f"The controller refused {len(refusals)} scenes, which count as failures:", tally(refusals), sep="\n")
     print(f"Percent of {arguments.scenes} simulated scenes each, with 95% intervals. Wrote {out / rolling.METRICS}")

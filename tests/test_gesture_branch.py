@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.stats import multivariate_normal
 
+from dreamtraj.api import learning_config
 from dreamtraj_configs import gesture_branch, get_config, override
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.tabletop.episodes import Stream, pointed_episode
@@ -133,17 +134,26 @@ def test_both_stages_train_on_clips_and_the_export_uses_the_result(kind, pointed
     rows = read_rows(pointed)[:2]
     del rows[0]["there"]
     settings = "language.enabled=true language.steps=1 branch.steps=2 examples.frames=2 examples.frame_counts=2"
-    settings += " branch.shared=false branch.dtype=float32 machine.compile=false machine.bfloat16=false"
-    settings += f" export.weights={request.getfixturevalue('small_ti2v')}" * (kind == "ti2v")
+    settings += " branch.shared=false branch.dtype=float32 branch.rate=1 language.rate=1 machine.compile=false"
+    if kind == "ti2v":  # As Wan2.2 is trained.
+        settings += f" export.weights={request.getfixturevalue('small_ti2v')} export.dtype=bfloat16 language.rank=2"
+        settings += " machine.recompute=true language.optimizer=adamw branch.optimizer=adamw"
     argv = ["train-gestures", f"--out={tmp_path / 'out'}", *(f"--config.{setting}" for setting in settings.split())]
     assert "no clip has `this` and `there`" in refusal(*argv, f"--clips={write_rows(tmp_path, rows[:1])}")
+    outside = write_rows(tmp_path, [rows[1] | {"there": [5, 500]}])
+    assert "there: 5,500 is no pixel" in refusal(*argv, f"--clips={outside}")
     said = succeed(*argv, f"--clips={write_rows(tmp_path, rows)}")
     config = get_config("gestures:pocket", dict(re.findall(r"--config\.(\S+)=(\S+)", said)))
 
-    tuned = load_pipeline(config.export).transformer.state_dict()
-    first_stage = torch.load(tmp_path / "out/work/language-0.pt")["model"]
-    assert all(torch.equal(x, first_stage[name]) for name, x in tuned.items())
     before = get_config("pocket", dict(re.findall(r"(export\.weights)=(\S+)", settings)))
-    assert not torch.equal(tuned["proj_out.weight"], load_pipeline(before.export).transformer.proj_out.weight)
+    tuned, stock = (load_pipeline(own.export).transformer.blocks[0].attn2.to_q.weight for own in (config, before))
+    assert (tuned - stock).abs().max() > 2e-3
     here, elsewhere = load_backbone(config).read([query, dataclasses.replace(query, gesture=query.gesture[::-1])])
     assert not np.array_equal(here.hidden, elsewhere.hidden)
+
+    if kind == "pocket":
+        flags, clips = re.findall(r"--config\S+", said), write_rows(tmp_path, read_rows(pointed)[1:3])
+        succeed("export", f"--clips={clips}", f"--out={tmp_path / 'records'}", *flags)
+        assert learning_config(tmp_path / "records", "fast:pocket", {}).crossval.chosen_on == (rows[1]["group"],)
+        scored = succeed("plan", f"--clips={clips}", f"--out={tmp_path / 'plans'}", *flags, "--config.cascade.steps=1")
+        assert "1 clips are not scored, since the backbone learnt" in scored and "Means over 1 " in scored

@@ -72,6 +72,8 @@ def test_only_the_right_twin_at_the_right_place_succeeds(index):
     assert not judged(shifted(0.07))["reached"]
     assert not judged(film(mover ^ 1, twin))["success"]
     assert not judged(true.rgb[[0] * 13])["reached"]
+    copied = np.where((true.block[0] == mover)[..., None], true.rgb[0], true.rgb)
+    assert not judged(copied)["reached"]
     assert judged(vanished) == {"reached": True, "others_stay": False, "success": False}
 
 

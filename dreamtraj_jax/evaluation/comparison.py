@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dreamtraj_jax.data.caveats import GESTURES
 from dreamtraj_jax.data.files import claim, lock, read_json, read_stamp
 from dreamtraj_jax.data.intervals import interval, resampled_medians
 from dreamtraj_jax.data.tables import aligned, write_csv
@@ -111,9 +112,13 @@ def compare(out: Path) -> str:
     runs = read_stamp(out, _KIND)["settings"]["runs"]
     with lock(out / ".lock"):
         each_run, variants = _write_runs(out, runs), _write_paired(out, runs)
+    lines = [*aligned(each_run), "", "Each figure is the median over clips; brackets are 95% intervals."]
     if len(variants) > 2:
         note = "Each figure is the mean over seeds of the median over clips. A change is from the first row, with its"
-        return "\n".join(
-            [*aligned(variants), "", f"{note} paired 95% interval over groups, and over seeds where there are several."]
-        )
-    return "\n".join([*aligned(each_run), "", "Each figure is the median over clips; brackets are 95% intervals."])
+        lines = [
+            *aligned(variants),
+            "",
+            f"{note} paired 95% interval over groups, and over seeds where there are several.",
+        ]
+    finished = (path for name in runs if (path := out / name / "metrics.json").exists())
+    return "\n".join(lines + [GESTURES] * any(GESTURES in read_json(path)["notes"] for path in finished))

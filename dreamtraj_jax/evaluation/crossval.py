@@ -28,6 +28,7 @@ from dreamtraj_jax.reader.fitting import Fit, Fitting
 from dreamtraj_jax.reader.run_folder import full_config, run_folder
 
 _BLIND = "instruction_only"
+_SEEN = "a probe chose the taps on them, or the backbone learnt from them"
 _OUTPUTS = (METRICS_FILE, REPORT_FILE, PREDICTIONS, FOLDS, ERRORS, TABLES)
 
 
@@ -102,9 +103,9 @@ def cross_validate(records: Records, config: ConfigDict, out: Path, folds: Path 
     )
     if (chose := scored & np.isin(records["group"], config.crossval.chosen_on)).any():
         scored = scored & ~chose
-        notes.append(f"{chose.sum()} clips are trained on but not scored, since a probe chose the taps on them.")
+        notes.append(f"{chose.sum()} clips are trained on but not scored, since {_SEEN}.")
     if len(np.unique(fold[scored])) < 2:
-        raise InputError("fewer than two folds have clips to score; the rest are generated, or a probe chose on them")
+        raise InputError(f"fewer than two folds have clips to score; the rest are generated, or {_SEEN}")
     with run_folder(out, "crossval", records, config, _OUTPUTS, folds=digest(fold.astype(np.int64))):
         seed = None if folds else config.crossval.seed
         on_first(lambda: write_folds(out / FOLDS, records["id"], records["group"], fold, seed))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data.files import claim, exclusive
+from dreamtraj_jax.data.files import claim, lock
 from dreamtraj_jax.data.images import fractions
 from dreamtraj_jax.data.poses import save_array
 from dreamtraj_jax.data.videos import resized
@@ -57,6 +57,6 @@ def demonstrate(out: Path, count: int, size: int, seed: int) -> None:
     """Writes whichever shards an earlier run did not. A plan shows the blocks alone, as the backbone's videos do."""
     shards = demonstrations.shards(out, count)
     claim(out, demonstrations.KIND, {"count": count, "size": size, "seed": seed}, [path.name for path in shards])
-    if missing := [shard for shard in shards.items() if not shard[0].exists()]:
-        with exclusive(out):
-            list(in_parallel(functools.partial(_write, size, seed), missing, "demonstrate", "shard"))
+    with lock(out / ".lock"):  # The other processes of a run, and other runs, wait here.
+        missing = [shard for shard in shards.items() if not shard[0].exists()]
+        list(in_parallel(functools.partial(_write, size, seed), missing, "demonstrate", "shard"))

@@ -77,7 +77,8 @@ def roll_out(
 ) -> dict[str, Any]:
     """`count` scenes of each split, the first few filmed. No controller means the scripted expert.
 
-    Gives the metrics, with the median planning time added. That has a file of its own, as no rerun repeats it.
+    Gives the metrics, the causes of any `refusals`, and the median planning time. That has a file of its own, as no
+    rerun repeats it.
     """
     claim(out, "rollout", {**described, "seed": seed, "stream": stream.name}, [METRICS, TIMING, SCENES, VIDEOS])
     scenes: dict[str, list[dict[str, Any]]] = {split: [] for split in SPLITS}
@@ -95,7 +96,7 @@ def roll_out(
         timing = {"planning_s": float(np.median([scene["planning_s"] for own in scenes.values() for scene in own]))}
         write_json(out / TIMING, timing)
         write_json(out / METRICS, metrics)
-    return metrics | timing
+    return metrics | timing | {"refusals": [s["refused"] for own in scenes.values() for s in own if "refused" in s]}
 
 
 def table(results: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import load_clips
-from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.errors import InputError, some
 from dreamtraj_jax.data.files import exclusive
 from dreamtraj_jax.data.poses import TOKENS, resample, rigid, to_points
 from dreamtraj_jax.data.predictions import PREDICTIONS, save_predictions
@@ -22,6 +22,7 @@ from dreamtraj_jax.data.taps import reads_gestures
 from feature_export.cascade.extraction import extract
 from feature_export.cascade.futures import Futures, Start
 from feature_export.cascade.jobs import Job, begin, work_through
+from feature_export.pretrained import groups_learnt
 
 LOST = "lost.csv"
 
@@ -48,6 +49,9 @@ def predict(clips_path: Path, out: Path, config: ConfigDict, seeds: int) -> Outc
     """The first seed gives `poses`, and all of them `samples`."""
     clips = load_clips(clips_path, ["instruction", "image", *INTRINSICS])
     clips = [dataclasses.replace(clip, poses=None) for clip in clips if not clip.generated]
+    learnt = groups_learnt(config.export)
+    if seen := [clip.id for clip in clips if clip.group in learnt]:
+        raise InputError(f"clip {some(seen)}: the backbone learnt from its group, so a score would be flattered")
     jobs = {clip.id: [Job(clip, config.export.seed + index, out) for index in range(seeds)] for clip in clips}
     futures = begin(out, "cascade", config, [PREDICTIONS, LOST])
     with exclusive(out):

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import Clip, clip_digest, load_clips
-from dreamtraj_jax.data.errors import InputError, about, reading, some
+from dreamtraj_jax.data.errors import about, failed_clips, noting, reading
 from dreamtraj_jax.data.files import digest, file_size, replacing
 from dreamtraj_jax.data.footage import Film
 from dreamtraj_jax.data.phrases import deictic
@@ -44,26 +44,32 @@ class Examples:
     pointed: Sequence[int]  # Those with a gesture. The first stage uses the others too.
     identity: str  # Changes with them.
     keyframes_only: bool = False
+    groups: Sequence[str] = ()
 
 
 def of_clips(path: Path) -> Examples:
+    """Every clip's gesture and video are checked now, since mending one later would mean encoding them all again."""
     clips = load_clips(path, ["instruction", "video"], optional_files=["image", "mask", "depth"])
-    if missing := [clip.id for clip in clips if not (clip.footage.video and clip.footage.video.is_file())]:
-        raise InputError(f"{path}: clip {some(missing)}: the video does not exist")
-    pointed = dict.fromkeys(index for index, clip in enumerate(clips) if clip.this and clip.there)
+    gestures, failures = dict[int, np.ndarray](), dict[str, str]()
+    for index, clip in enumerate(tqdm(clips, "check", unit="clip", mininterval=2, delay=2)):
+        with noting(failures, clip.id):
+            film = Film(clip)
+            if clip.this and clip.there:
+                size = images.preview(clip.image, 1)[1] if clip.image else film.size
+                gestures[index] = images.fractions(clip.gesture_in(size), size) * film.size - 0.5
+    if failures:
+        raise failed_clips(failures, len(clips), f"Mend or remove them in {path}.")
 
     def read(index: int) -> Example:
         with about(f"{path}: clip {(clip := clips[index]).id!r}"):
-            film = Film(clip)
-            size = images.preview(clip.image, 1)[1] if clip.image else film.size
-            gesture = images.fractions(clip.gesture_in(size), size) * film.size - 0.5 if index in pointed else None
-            return Example(list(film.evenly(sampler.FRAMES)), clip.instruction, gesture)
+            return Example(list(Film(clip).evenly(sampler.FRAMES)), clip.instruction, gestures.get(index))
 
     def identity(clip: Clip) -> str:
         video, start, end = clip.footage.video, clip.footage.video_start, clip.footage.video_end
         return repr((clip_digest(clip), video and file_size(video), start, end))
 
-    return Examples(read, len(clips), list(pointed), digest(*map(identity, clips)))
+    groups = sorted({clip.group for clip in clips})
+    return Examples(read, len(clips), list(gestures), digest(*map(identity, clips)), groups=groups)
 
 
 Encoder = Callable[[Tensor], tuple[Tensor, Tensor]]  # Frames in [-1, 1], (T, 3, H, W), to latents and the condition.

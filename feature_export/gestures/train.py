@@ -7,24 +7,26 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 from diffusers import WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
 from torch import Tensor, nn
 
 from dreamtraj_jax.data.errors import InputError
-from dreamtraj_jax.data.files import claim, exclusive
+from dreamtraj_jax.data.files import claim, exclusive, write_json
 from feature_export.backbone import default_device
 from feature_export.framing import wan_framing
 from feature_export.gestures.branch import Branch, save_branches
 from feature_export.gestures.examples import Examples, Store, still_encoder, stock_encoder
-from feature_export.pretrained import video_model_digest
+from feature_export.pretrained import LEARNT, groups_learnt, video_model_digest
 from feature_export.training.blocks import optimizers, quicken
 from feature_export.training.fit import fit
 from feature_export.training.objective import flow_loss, noise_between
 from feature_export.wan.loading import experts_of, load_pipeline
 
 WEIGHTS, BRANCH, _WORK = "weights", "branch", "work"
+_ADAPTED = r"blocks\.\d+\.(attn\d\.to_(q|k|v|out\.0)|ffn\.net\.(0\.proj|2))"
 _HIGH_NOISE_STEPS = 3  # For each step of the low-noise expert, where they share a branch.
 
 
@@ -46,9 +48,11 @@ class _Stages:
         return flow_loss(expert, videos, sigma, frame_count, steering)
 
     def _fit(self, model: nn.Module, loss_at: Callable[[int], Tensor], stage: str, number: int) -> None:
+        """Trains, in float32, the parameters that ask for gradients. A checkpoint holds no others."""
         settings, machine = self._config[stage], self._config.machine
-        learners = optimizers(model.requires_grad_(), settings.optimizer, settings.rate)
-        fit(model, loss_at, learners, settings.steps, self._work / f"{stage}-{number}.pt", 0.5, machine.bfloat16)
+        learning = nn.ParameterList(p for p in model.parameters() if p.requires_grad).float()
+        learners = optimizers(model, settings.optimizer, settings.rate)
+        fit(learning, loss_at, learners, settings.steps, self._work / f"{stage}-{number}.pt", 0.5, machine.bfloat16)
         model.zero_grad()
         model.requires_grad_(False)
 
@@ -58,12 +62,20 @@ class _Stages:
 
     def language(self) -> None:
         for number, expert in enumerate(self._noise):
-            self._ready(expert.float())
+            if rank := self._config.language.rank:
+                torch.manual_seed(0)
+                expert.add_adapter(peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=_ADAPTED))
+            else:
+                expert.requires_grad_()
+            self._ready(expert)
             self._fit(expert, functools.partial(self._loss, expert, None), "language", number)
+            if rank:
+                expert.fuse_lora(safe_fusing=True)
+                expert.unload_lora()
             expert.cpu()
 
     def _branch_for(self, experts: Sequence[WanTransformer3DModel], number: int) -> Branch:
-        branch = Branch(experts[0], self._config.branch.blocks, self._config.branch.joins).float()
+        branch = Branch(experts[0], self._config.branch.blocks, self._config.branch.joins).requires_grad_()
         self._ready(branch, *experts)
         turns = [experts[0]] * _HIGH_NOISE_STEPS + [experts[-1]]
         self._fit(branch, lambda i: self._loss(turns[int(torch.randint(len(turns), ()))], branch, i), "branch", number)
@@ -98,12 +110,16 @@ def train_gestures(examples: Examples, config: ConfigDict, out: Path) -> dict[st
     claim(out, "gesture training", settings, [_WORK, WEIGHTS, BRANCH])
     with exclusive(out):
         store, changes = _encoded(examples, pipeline, export, work / "videos"), {}
+        learnt = {"groups": sorted({*examples.groups, *groups_learnt(export)})}
         if config.language.enabled:
             _Stages(pipeline, store, config, work).language()
+            write_json(out / WEIGHTS / LEARNT, learnt)
             pipeline.save_pretrained(out / WEIGHTS)
             changes = {"weights": str((out / WEIGHTS).resolve())}
             # The branch learns beside the weights as they will be loaded.
             pipeline = load_pipeline(export := ConfigDict({**export, **changes}))
         branches = _Stages(pipeline, store, config, work).branches()
+        if examples.groups:
+            write_json(out / BRANCH / LEARNT, learnt)
         save_branches(out / BRANCH, branches, getattr(torch, config.branch.dtype), video_model_digest(export))
     return changes | {"gestures": str((out / BRANCH).resolve())}

@@ -24,8 +24,10 @@ from dreamtraj_jax.data.videos import read_video, resized, write_video
 from feature_export.backbone import Query
 from feature_export.cascade.futures import LONGEST_SIDE
 from feature_export.cascade.masks import Follow, follower
+from feature_export.grounding import Grounder
 from feature_export.plans.likeness import Perceptual, pixel_scores
 from feature_export.plans.outcome import outcome
+from feature_export.pretrained import groups_learnt
 from feature_export.queries import bare_query
 from feature_export.wan.backbone import AT_A_TIME
 from feature_export.wan.sampler import FRAMES
@@ -40,21 +42,40 @@ class Planned:
     failures: dict[str, str]
 
 
-def _score(clip: Clip, path: Path, stride: int, follow: Callable[[], Follow], perceptual: Perceptual | None) -> Any:
-    plan = np.array(list(read_video(path, range(FRAMES))))
-    with about("video"):
-        film = Film(clip)
-        true = resized(film.evenly(FRAMES), plan.shape[2:0:-1])
-    scores: dict[str, Any] = pixel_scores(plan, true)
-    if clip.mask:
-        with about("mask"):
-            mask = images.load_mask(clip.mask, None)
-        size = images.fitted(mask.shape[::-1], min(max(mask.shape), LONGEST_SIDE))
-        if (mask := resized([255 * mask.astype(np.uint8)], size)[0] > 127).any():
-            scores |= outcome(resized(plan[::stride], size), resized(true[::stride], size), mask, follow()) or {}
-    if perceptual:
-        perceptual.add(plan, true)
-    return scores
+class _Scorer:
+    """Each model is loaded when it is first needed."""
+
+    def __init__(self, config: ConfigDict, perceptual: bool) -> None:
+        self._config, self._grounder = config, Grounder(config.grounding)
+        self.perceptual = Perceptual() if perceptual else None
+
+    @functools.cached_property
+    def _follow(self) -> Follow:
+        return follower(self._config.cascade.segmenter)
+
+    def _mask(self, clip: Clip) -> np.ndarray | None:
+        """Only the score sees it, so `this` may find it whatever the plan was given."""
+        if clip.mask:
+            with about("mask"):
+                return images.load_mask(clip.mask, None)
+        if clip.this and clip.image and self._config.grounding.segmenter:
+            return self._grounder.from_point(images.load_image(clip.image), clip.this)
+        return None
+
+    def __call__(self, clip: Clip, path: Path) -> dict[str, Any]:
+        plan, stride = np.array(list(read_video(path, range(FRAMES)))), self._config.cascade.frame_stride
+        with about("video"):
+            true = resized(Film(clip).evenly(FRAMES), plan.shape[2:0:-1])
+        scores: dict[str, Any] = pixel_scores(plan, true)
+        if (mask := self._mask(clip)) is not None:
+            size = images.fitted(mask.shape[::-1], min(max(mask.shape), LONGEST_SIDE))
+            if (mask := resized([255 * mask.astype(np.uint8)], size)[0] > 127).any():
+                scores |= (
+                    outcome(resized(plan[::stride], size), resized(true[::stride], size), mask, self._follow) or {}
+                )
+        if self.perceptual:
+            self.perceptual.add(plan, true)
+        return scores
 
 
 def _summary(scores: Mapping[str, Mapping[str, Any]], groups: Mapping[str, str]) -> dict[str, Any]:
@@ -82,10 +103,11 @@ def plan_clips(
     """The plans are lossless, and their names hold a digest of the clip, so an edited clip gets a new one."""
     if gestures := bool(config.export.gestures):
         require_gestures(clips)
-    models, failures, scores = Perceptual() if perceptual else None, dict[str, str](), {}
+    score, failures, scores = _Scorer(config, perceptual), dict[str, str](), {}
+    learnt = groups_learnt(config.export)
+    scored = {clip.id for clip in clips if clip.footage.video and not clip.generated and clip.group not in learnt}
     claim(out, "plans", settings, [METRICS, SCORES, PLANS])
     paths = {clip.id: out / PLANS / f"{safe_name(clip.id)}-{clip_digest(clip)[:8]}.mp4" for clip in clips}
-    follow = functools.cache(lambda: follower(config.cascade.segmenter))
     with exclusive(out), tqdm(desc="plan", total=len(clips), unit="clip", mininterval=2) as progress:
         (out / METRICS).unlink(missing_ok=True)
         for start in range(0, len(clips), AT_A_TIME):
@@ -96,11 +118,9 @@ def plan_clips(
             for name, video in zip(queries, together_or_alone(generate, list(queries.values())), strict=True):
                 with noting(failures, name):
                     write_video(paths[name], video(), config.cascade.fps, lossless=True)
-            for clip in (
-                clip for clip in some if clip.footage.video and not clip.generated and clip.id not in failures
-            ):
+            for clip in (clip for clip in some if clip.id in scored and clip.id not in failures):
                 with noting(failures, clip.id):
-                    scores[clip.id] = _score(clip, paths[clip.id], config.cascade.frame_stride, follow, models)
+                    scores[clip.id] = score(clip, paths[clip.id])
             progress.update(len(some))
         rows = [
             (name, f"{PLANS}/{path.name}", *map(scores.get(name, {}).get, _COLUMNS))
@@ -109,6 +129,14 @@ def plan_clips(
         ]
         write_csv(out / SCORES, [("id", "plan", *_COLUMNS), *rows])
         notes = [GESTURES] * gestures + pocket_caveat(config.export.weights, (clip.source for clip in clips))
-        metrics = _summary(scores, {clip.id: clip.group for clip in clips}) | (models.scores() if models else {})
+        for what, count in {
+            "are not scored, since the backbone learnt from their groups": sum(c.group in learnt for c in clips),
+            "have no mask or `this`, or their true video loses the object, so `reached`, `others_stay` and `success`"
+            " leave them out": sum("success" not in own for own in scores.values()),
+        }.items():
+            notes += [f"{count} clips {what}."] * bool(count)
+        metrics = _summary(scores, {clip.id: clip.group for clip in clips}) | (
+            score.perceptual.scores() if score.perceptual else {}
+        )
         write_json(out / METRICS, metrics := metrics | {"clips_failed": len(failures), "notes": notes})
     return Planned(metrics, failures)

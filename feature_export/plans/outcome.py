@@ -20,13 +20,15 @@ def _changed(video: np.ndarray) -> np.ndarray:
 def outcome(plan: np.ndarray, true: np.ndarray, mask: np.ndarray, follow: Follow) -> dict[str, float | bool] | None:
     """The object is followed through both videos from its first `mask`. None if the true video loses it.
 
-    It must end within half its width of where it truly does, and nothing that truly stays may have changed.
+    It must leave its place, and end within half its width of where it truly does. Nothing that truly stays may change.
     """
     planned, wanted = (follow(video, mask)[-1] for video in (plan, true))
     if not wanted.any():
         return None
     width = 1 + min(cv2.minAreaRect(np.argwhere(mask).astype(np.float32))[1])
     miss = float(np.linalg.norm(mask_centroid(planned) - mask_centroid(wanted)) / width) if planned.any() else np.inf
-    elsewhere = eroded(~(_changed(true) | mask | planned), max(round(width / 5), 1))
-    others_stay = bool((_changed(plan) & elsewhere).sum() < _STRAY * mask.sum())
-    return {"reached": miss <= 0.5, "others_stay": others_stay, "success": miss <= 0.5 and others_stay}
+    changed, truly = _changed(plan), _changed(true)
+    reached = bool(miss <= 0.5 and 2 * (changed & truly & mask).sum() >= (truly & mask).sum())
+    elsewhere = eroded(~(truly | mask | planned), max(round(width / 5), 1))
+    others_stay = bool((changed & elsewhere).sum() < _STRAY * mask.sum())
+    return {"reached": reached, "others_stay": others_stay, "success": reached and others_stay}

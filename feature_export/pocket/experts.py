@@ -32,7 +32,7 @@ def any_noise(count: int) -> Tensor:
 
 
 def high_noise(count: int) -> Tensor:
-    return noise_between(count, BOUNDARY, 1, SHIFT)
+    return 1 - (1 - BOUNDARY) * torch.rand(count).square()
 
 
 def low_noise(count: int) -> Tensor:

@@ -17,12 +17,10 @@ def optimizers(model: nn.Module, kind: str, rate: float) -> Sequence[torch.optim
     if kind == "adamw":
         return [torch.optim.AdamW(learning, rate, fused=True)]
     blocks = [module for module in model.modules() if isinstance(module, WanTransformerBlock)]
-    matrices = [p for block in blocks for p in block.parameters() if p.ndim == 2]
+    matrices = [p for block in blocks for p in block.parameters() if p.ndim == 2 and p.requires_grad]
     rest = [p for p in learning if all(p is not matrix for matrix in matrices)]
-    return (
-        torch.optim.Muon(matrices, rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, rate / 2, (0.9, 0.98), weight_decay=0.0, fused=True),
-    )
+    muon = torch.optim.Muon(matrices, rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw")
+    return [muon, torch.optim.AdamW(rest, rate / 2, (0.9, 0.98), weight_decay=0.0, fused=True)] if rest else [muon]
 
 
 def matmul_attention(

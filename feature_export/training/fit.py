@@ -34,11 +34,12 @@ def fit(
     device = next(model.parameters()).device
     start, recent = 0, 0.0
     if checkpoint.exists():
-        saved = torch.load(checkpoint, map_location=device, weights_only=True)
+        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
         model.load_state_dict(saved["model"])
         for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
         start = saved["step"]
+        del saved
     progress = tqdm(range(start, steps), checkpoint.stem, steps, initial=start, mininterval=10)
     for step in progress:
         torch.manual_seed(step)

@@ -130,7 +130,8 @@ class Review:
             save_array(self._manifest.parent / f"{stem}.npy", track)
             changes["poses"] = f"{stem}.npy"
         if crop[0] == film.first:
-            kept = {name: before[name] for name in _OF_THE_FIRST_FRAME if name in before}
+            # With another end, the object no longer ends `there`.
+            kept = {name: before[name] for name in _OF_THE_FIRST_FRAME if name in before and name != "there"}
             return changes | take.fields("duration_s" in before) | kept
         if "poses" in before and "video_poses" not in row and row.get("source") != SIMULATED:
             raise InputError("the start can move only if video_poses says where the camera is then")
