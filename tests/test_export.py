@@ -121,7 +121,7 @@ def test_a_full_disk_gives_a_message_and_no_dataset(clips, records, tmp_path):
     limited = ["bash", "-c", 'ulimit -f 10 && exec "$@"', "-"]  # No file may pass 10 KiB.
     result = subprocess.run([*limited, *COMMAND, *argv], capture_output=True, text=True)
     assert result.returncode == 1
-    assert "error: cannot write in" in result.stderr
+    assert "is the disk full?" in result.stderr
     assert "Traceback" not in result.stderr
     assert not record_files(tmp_path / "out")
     succeed(*argv)

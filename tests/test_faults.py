@@ -1,6 +1,7 @@
 """A full disk, kill -9 and a second run on the same folder, for each command that writes; and the stated limits."""
 
 import os
+import re
 import zlib
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 from helpers import QUICK, read_rows, refusal, succeed, write_rows
 from mishaps import start
 from PIL import Image
+from test_policy import SMALL
+
+from dreamtraj_jax.data.dataset import load_records
 
 ONE_STEP = "--config.cascade.steps=1"
 TINY = "--config.compile=false --config.bfloat16=false --config.videos=2 --config.vae_steps=1"
@@ -26,11 +30,7 @@ COMMANDS = {
     "augment": (f"--clips={{one}} --seeds=1 {ONE_STEP}", "clips.jsonl screened.csv"),
     "plan": (f"--clips={{one}} {ONE_STEP}", "metrics.json scores.csv"),
     "rollout": ("--expert --scenes=2 --videos=1", "metrics.json videos/[!.]*"),
-    "train-policy": (
-        "--config.demonstrations.count=1 --config.demonstrations.size=8 --config.train.steps=1 --config.train.batch=1"
-        " --config.train.optimizer=adamw --config.model.encoder_layers=1",
-        "policy.*",
-    ),
+    "train-policy": (" ".join(f"--config.{setting}" for setting in SMALL.split()), "policy.*"),
     "train-gestures": (
         "--config.examples.simulated=2 --config.examples.frames=2 --config.examples.frame_counts=2"
         " --config.branch.steps=1 --config.machine.compile=false --config.machine.bfloat16=false",
@@ -60,6 +60,8 @@ def test_no_mishap_changes_the_result(name, inputs, tmp_path):
     def results(folder):
         found = [list((tmp_path / folder).glob(pattern)) for pattern in patterns.split()]
         assert all(found)
+        if name == "export":  # The order of a record's fields on disk is not fixed.
+            return {"digest": load_records(tmp_path / folder).digest().encode()}
         return {path.relative_to(tmp_path / folder): path.read_bytes() for own in found for path in own}
 
     status, said, changes = start(argv("unbroken"))()
@@ -73,8 +75,9 @@ def test_no_mishap_changes_the_result(name, inputs, tmp_path):
     expected = results("unbroken")
     assert results("killed") == expected
 
-    status, said, _ = start(argv("cramped"), largest_file=max(map(len, expected.values())) - 1)()
-    assert status == 1 and "error: " in said and "too large" in said, said
+    largest = max(path.stat().st_size for path in (tmp_path / "unbroken").rglob("*") if path.is_file())
+    status, said, _ = start(argv("cramped"), largest_file=largest // 2)()
+    assert status == 1 and re.search("error: .*(File too large|is the disk full)", said), said
     succeed(*argv("cramped"))
     assert results("cramped") == expected
 

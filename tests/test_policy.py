@@ -26,7 +26,7 @@ from dreamtraj_jax.policy.interface import pose_after
 
 SMALL = (
     "demonstrations.count=4 demonstrations.size=16 model.width=16 model.tokens=2 model.goal_frames=3"
-    " model.encoder_layers=1 train.batch=3 train.observations=2 train.steps=60 train.optimizer=adamw train.rate=3e-3"
+    " model.encoder_layers=1 train.batch=3 train.observations=2 train.steps=200 train.optimizer=adamw train.rate=3e-3"
 )
 
 
@@ -125,14 +125,14 @@ def test_it_learns_and_a_stopped_run_ends_as_an_unbroken_one(trained, tmp_path, 
     with pytest.raises(AssertionError, match="stopped at step 20"):
         succeed(*training(trained, tmp_path))
     succeed(*training(trained, tmp_path))
-    assert len(losses) == 3 and losses[-1] < 0.95 * losses[0]
+    assert len(losses) == 10 and losses[-1] < 0.8 * losses[0]
     assert (tmp_path / "policy.safetensors").read_bytes() == (trained / "policy/policy.safetensors").read_bytes()
     assert "temporal_noise was true" in refusal(*training(trained, tmp_path, "train.temporal_noise=false"))
 
 
 def test_two_devices_learn_the_same(trained, tmp_path):
-    ((status, said),) = finish([start(training(trained, tmp_path), 2)])
-    assert status == 0, said
+    statuses, said = finish([start(training(trained, tmp_path), 2)])
+    assert statuses == [0], said
     one, two = (read_tensors(folder / "policy.safetensors") for folder in (trained / "policy", tmp_path))
     assert_allclose(two["head.kernel"], one["head.kernel"], atol=0.02 * np.abs(one["head.kernel"]).max())
 

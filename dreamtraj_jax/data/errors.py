@@ -72,6 +72,16 @@ def reading(path: object, kind: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def writing(path: object) -> Iterator[None]:
+    """Wraps a library's writer, each of which has its own errors for a full disk."""
+    try:
+        yield
+    except Exception as error:
+        cause = re.split(r"\n| \[", str(error))[0]
+        raise OSError(f"cannot write {path}; is the disk full? {cause}") from None
+
+
+@contextlib.contextmanager
 def noting(failures: dict[str, str], name: str) -> Iterator[None]:
     """Bad input inside fails this one item, and does not stop the others."""
     try:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from dreamtraj_jax.data.errors import InputError, about, reading
+from dreamtraj_jax.data.errors import InputError, about, reading, writing
 from dreamtraj_jax.data.files import on_disk, replacing
 
 TOKENS = 13
@@ -119,7 +119,7 @@ def load_array(path: Path, most: int = 16 * MOST_POSES, limit: str = f"{MOST_POS
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
-    with replacing(path) as partial:
+    with writing(path), replacing(path) as partial:
         np.save(partial, array)
 
 

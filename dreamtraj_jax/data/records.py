@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
-from dreamtraj_jax.data.errors import reading
+from dreamtraj_jax.data.errors import reading, writing
 from dreamtraj_jax.data.files import FAILURES, FORMAT_VERSION, digest, on_disk, read_json
 from dreamtraj_jax.data.poses import TOKENS
 
@@ -61,13 +61,11 @@ def file_name(index: int, count: int) -> str:
 
 
 def write_file(path: Path, records: Iterable[Record]) -> None:
-    try:
+    with writing(path.parent):
         writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
         for record in records:
             writer.write(schema().serialize_example(record))
         writer.close()
-    except RuntimeError as error:  # How array_record reports a full disk.
-        raise OSError(f"cannot write in {path.parent}: {error}") from None
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from dreamtraj_jax.data.errors import reading
+from dreamtraj_jax.data.errors import reading, writing
 from dreamtraj_jax.data.files import absolute
 
 
@@ -28,10 +28,8 @@ class Checkpoints:
         self._manager.close()
 
     def save(self, step: int, tree: Any) -> None:
-        try:
+        with writing(self.folder):
             self._manager.save(step, args=ocp.args.StandardSave(tree))
-        except ValueError as error:  # How TensorStore reports a full disk.
-            raise OSError(f"cannot write in {self.folder}: {str(error).partition(' [')[0]}") from None
         self.step = step
 
     def restore(self, shapes: Any) -> Any:

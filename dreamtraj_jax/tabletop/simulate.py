@@ -19,6 +19,7 @@ from dreamtraj_jax.data.caveats import SIMULATED
 from dreamtraj_jax.data.clips import GESTURE
 from dreamtraj_jax.data.files import FORMAT_VERSION, claim, exclusive, write_text
 from dreamtraj_jax.data.manifest import MANIFEST_NAMES
+from dreamtraj_jax.data.poses import save_array
 from dreamtraj_jax.data.takes import INTRINSICS
 from dreamtraj_jax.data.videos import write_video
 from dreamtraj_jax.tabletop.episodes import Episode, Stream, episodes, pointed_episode
@@ -36,8 +37,8 @@ def _save(out: Path, episode: Episode) -> dict[str, Any]:
         Image.fromarray(np.where(frames.block[0] == episode.task.mover, 255, 0).astype(np.uint8)).save(
             out / files["mask"]
         )
-        np.save(out / files["depth"], frames.depth[0])
-        np.save(out / files["poses"], episode.poses)
+        save_array(out / files["depth"], frames.depth[0])
+        save_array(out / files["poses"], episode.poses)
         # Last, so that it vouches for the others.
         write_video(out / files["video"], frames.rgb, (FRAMES - 1) / DURATION_S, lossless=True)
     camera, block = episode.scene.camera, episode.scene.blocks[episode.task.mover]

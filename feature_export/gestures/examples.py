@@ -20,7 +20,7 @@ from tqdm import tqdm
 from dreamtraj_jax.data import images
 from dreamtraj_jax.data.clips import Clip, clip_digest, load_clips
 from dreamtraj_jax.data.errors import about, failed_clips, noting, reading
-from dreamtraj_jax.data.files import digest, file_size, replacing
+from dreamtraj_jax.data.files import digest, file_size, write_bytes
 from dreamtraj_jax.data.footage import Film
 from dreamtraj_jax.data.phrases import deictic
 from feature_export.framing import Framing
@@ -104,8 +104,8 @@ class Store:
         return self._folder / f"{name}.safetensors"
 
     def _write(self, name: object, tensors: dict[str, Tensor]) -> None:
-        with replacing(self._file(name)) as path:
-            safetensors.torch.save_file({key: x.cpu().contiguous().clone() for key, x in tensors.items()}, path)
+        content = safetensors.torch.save({key: x.cpu().contiguous().clone() for key, x in tensors.items()})
+        write_bytes(self._file(name), content)
 
     def _read(self, name: object) -> dict[str, Tensor]:
         with reading(self._file(name), "an encoded video (delete it to encode it again)"):

@@ -13,7 +13,7 @@ from diffusers import WanImageToVideoPipeline, WanTransformer3DModel
 from ml_collections import ConfigDict
 from torch import Tensor, nn
 
-from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.errors import InputError, writing
 from dreamtraj_jax.data.files import claim, exclusive, write_json
 from feature_export.backbone import default_device
 from feature_export.framing import wan_framing
@@ -114,7 +114,8 @@ def train_gestures(examples: Examples, config: ConfigDict, out: Path) -> dict[st
         if config.language.enabled:
             _Stages(pipeline, store, config, work).language()
             write_json(out / WEIGHTS / LEARNT, learnt)
-            pipeline.save_pretrained(out / WEIGHTS)
+            with writing(out / WEIGHTS):
+                pipeline.save_pretrained(out / WEIGHTS)
             changes = {"weights": str((out / WEIGHTS).resolve())}
             # The branch learns beside the weights as they will be loaded.
             pipeline = load_pipeline(export := ConfigDict({**export, **changes}))

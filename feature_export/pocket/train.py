@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from dreamtraj_jax.data.errors import reading, writing
 from dreamtraj_jax.data.files import claim, exclusive, replacing
 from dreamtraj_jax.data.videos import resized
 from feature_export.backbone import default_device
@@ -31,13 +32,13 @@ _KEYFRAMES = 13
 def _stored_videos(videos: Iterable[Video], count: int, work: Path) -> tuple[np.ndarray, list[str]]:
     frames_file, text_file = work / "videos.npy", work / "instructions.json"
     if not text_file.exists():
-        size = architecture.SIZE
-        store = np.lib.format.open_memmap(frames_file, "w+", np.uint8, (count, _KEYFRAMES, size, size, 3))
-        instructions = []
-        for row, (frames, instruction) in zip(tqdm(range(count), "videos"), videos, strict=False):
-            store[row] = resized(frames, (size, size))
-            instructions.append(instruction)
-        store.flush()
+        size, instructions = architecture.SIZE, []
+        header = {"descr": "|u1", "fortran_order": False, "shape": (count, _KEYFRAMES, size, size, 3)}
+        with replacing(frames_file) as path, path.open("wb") as file:  # A mapped file would crash on a full disk.
+            np.lib.format.write_array_header_1_0(file, header)
+            for _, (frames, instruction) in zip(tqdm(range(count), "videos"), videos, strict=False):
+                file.write(resized(frames, (size, size)).tobytes())
+                instructions.append(instruction)
         with replacing(text_file) as path:
             path.write_text(json.dumps(instructions))
     return np.load(frames_file, mmap_mode="r"), json.loads(text_file.read_text())
@@ -53,9 +54,10 @@ def _encode(still: StillAutoencoder, videos: np.ndarray, file: Path) -> dict[str
             latents.append(still.encode(pixels).half().cpu())
             moving.append(moving_cells(pixels, latents[-1].shape[-2:]).cpu())
         blank = still.encode(torch.zeros_like(pixels[:1]))[0].cpu()
-        with replacing(file) as path:
+        with writing(file), replacing(file) as path:
             torch.save({"latents": torch.stack(latents), "moving": torch.stack(moving), "blank": blank}, path)
-    return torch.load(file, weights_only=True)
+    with reading(file, "latents (delete it to encode them again)"):
+        return torch.load(file, weights_only=True)
 
 
 def _normalise(vae: AutoencoderKLWan, encoded: dict[str, Tensor], words: Tensor) -> experts.EncodedVideos:
@@ -132,5 +134,6 @@ def train_pocket(videos: Iterable[Video], config: ConfigDict, out: Path) -> Path
         pipeline = _train(videos, config, work)
         for module in (pipeline.vae, pipeline.text_encoder, pipeline.transformer, pipeline.transformer_2):
             module.half()
-        pipeline.save_pretrained(weights)
+        with writing(weights):
+            pipeline.save_pretrained(weights)
     return weights

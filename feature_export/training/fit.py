@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.errors import InputError, reading, writing
 from dreamtraj_jax.data.files import replacing
 
 _SAVE_EVERY = 500
@@ -34,10 +34,11 @@ def fit(
     device = next(model.parameters()).device
     start, recent = 0, 0.0
     if checkpoint.exists():
-        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        model.load_state_dict(saved["model"])
-        for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
-            optimizer.load_state_dict(state)
+        with reading(checkpoint, "a checkpoint (delete it to start again)"):
+            saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+            model.load_state_dict(saved["model"])
+            for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
+                optimizer.load_state_dict(state)
         start = saved["step"]
         del saved
     progress = tqdm(range(start, steps), checkpoint.stem, steps, initial=start, mininterval=10)
@@ -59,5 +60,5 @@ def fit(
         progress.set_postfix(loss=f"{recent:.4f}", refresh=False)
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
             states = [optimizer.state_dict() for optimizer in optimizers]
-            with replacing(checkpoint) as path:
+            with writing(checkpoint), replacing(checkpoint) as path:
                 torch.save({"step": step + 1, "model": model.state_dict(), "optimizers": states}, path)
