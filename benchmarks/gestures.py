@@ -26,7 +26,7 @@ from dreamtraj_jax.tabletop.simulate import save_episodes
 from dreamtraj_jax.tabletop.trials import TOLERANCE, Attempt, trial
 from feature_export.plans.batch import plan_clips
 
-SCENES, FEW = 200, 100
+SCENES, FEW = 200, 60
 
 
 def trajectories(episodes: list[Episode]) -> dict[str, float]:

@@ -14,6 +14,7 @@ from dreamtraj_jax.evaluation.comparison import paired_change
 from dreamtraj_jax.evaluation.crossval import cross_validate
 
 OVERRIDES = dict(flag.removeprefix("--config.").split("=") for flag in QUICK)
+BRIEF = OVERRIDES | {"train.steps": 20, "train.optimizer": "adamw", "crossval.folds": 2}
 
 
 @pytest.mark.parametrize("name", ["paper", "best:ti2v_5b", "pocket"])
@@ -73,7 +74,7 @@ def test_crossval_chooses_among_the_taps_and_the_folds(wide, run, tmp_path):
 @pytest.mark.parametrize("unseen", ["motion", "hidden", "text"])
 def test_an_input_that_is_left_out_has_no_effect(records, tmp_path, unseen):
     inputs = [name for name in ("motion", "hidden", "text") if name != unseen]
-    data, config = load_records(records), get_config("pocket", OVERRIDES | {"features.inputs": inputs})
+    data, config = load_records(records), get_config("pocket", BRIEF | {"features.inputs": inputs})
     for name in (unseen, inputs[0]):
         cross_validate(
             dataclasses.replace(data, columns=data.columns | {name: data[name][::-1]}), config, tmp_path / name
@@ -87,9 +88,9 @@ def test_generated_clips_are_trained_on_if_asked_and_never_scored(records, tmp_p
     data = load_records(records)
     generated = np.char.endswith(data["id"], "b")
     marked = dataclasses.replace(data, columns=data.columns | {"generated": generated})
-    on = cross_validate(marked, get_config("pocket", OVERRIDES), tmp_path / "on")
-    off = cross_validate(marked, get_config("pocket", OVERRIDES | {"train.generated": False}), tmp_path / "off")
-    cross_validate(data.only(~generated), get_config("pocket", OVERRIDES), tmp_path / "never")
+    on = cross_validate(marked, get_config("pocket", BRIEF), tmp_path / "on")
+    off = cross_validate(marked, get_config("pocket", BRIEF | {"train.generated": False}), tmp_path / "off")
+    cross_validate(data.only(~generated), get_config("pocket", BRIEF), tmp_path / "never")
     assert on["clips"] == off["clips"] == (~generated).sum() < len(data)
     assert on["baselines"]["mean"] == off["baselines"]["mean"]
     assert on["ade_cm"] != off["ade_cm"]

@@ -28,8 +28,12 @@ def test_from_clips_to_scores_and_a_model_all_in_a_bucket(emulator, clips, run, 
         "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
     }
 
+    retries = iter([1, 1])
+
     def dreamtraj(*argv):
-        return subprocess.run([*COMMAND, *argv], env=environment, capture_output=True, text=True, timeout=200)
+        result = subprocess.run([*COMMAND, *argv], env=environment, capture_output=True, text=True, timeout=200)
+        # The emulator omits an object's generation, which TensorStore needs when a busy machine makes it write twice.
+        return dreamtraj(*argv) if "Malformed StorageGeneration" in result.stderr and next(retries, 0) else result
 
     def stored(name):
         return json.load(urllib.request.urlopen(f"http://{emulator}/bucket/{name}"))

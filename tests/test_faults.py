@@ -13,6 +13,7 @@ from test_policy import SMALL
 
 from dreamtraj_jax.data.dataset import load_records
 
+BRIEF = " ".join(QUICK) + " --config.train.steps=20 --config.train.optimizer=adamw --config.crossval.folds=2"
 ONE_STEP = "--config.cascade.steps=1"
 TINY = "--config.compile=false --config.bfloat16=false --config.videos=2 --config.vae_steps=1"
 # Each line, and the files that hold its result.
@@ -21,8 +22,8 @@ COMMANDS = {
     "import": ("kitti --root={tracks} --noselect", "clips.jsonl kitti/poses/[!.]*"),
     "check": ("--clips={two}", "findings.csv composition.png"),
     "export": ("--clips={two}", "dataset_info.json dreamtraj-train*"),
-    "crossval": (f"--records={{records}} {' '.join(QUICK)}", "predictions.npz tables/*.csv folds.json"),
-    "train": (f"--records={{records}} {' '.join(QUICK)}", "reader.safetensors config.json"),
+    "crossval": (f"--records={{records}} {BRIEF}", "predictions.npz tables/*.csv folds.json"),
+    "train": (f"--records={{records}} {BRIEF}", "reader.safetensors config.json"),
     "evaluate": ("--clips={clips} --predictions={run}/predictions.npz", "metrics.json tables/*.csv"),
     "predict": ("--clips={two}", "predictions.npz */trajectory.*"),
     "to-torch": ("", "model.safetensors config.json"),

@@ -61,7 +61,7 @@ def test_every_score_that_had_gestures_says_so(pointed, tmp_path):
         return str(dreamtraj.evaluate(pointed, predictions / "predictions.npz", tmp_path / "scores")["notes"])
 
     succeed("export", "--config=gestures:pocket", f"--clips={pointed}", f"--out={tmp_path / 'records'}")
-    quick = "--config.train.steps=2", "--config.crossval.instruction_only=false", "--config.crossval.folds=2"
+    quick = "--config.train.steps=2", "--config.train.optimizer=adamw", "--config.crossval.folds=2"
     assert GIVEN_AWAY in succeed(*crossval(tmp_path / "records", tmp_path / "run", *quick))
     assert GIVEN_AWAY in (tmp_path / "run/report.html").read_text()
     assert GIVEN_AWAY in notes(tmp_path / "run")

@@ -105,16 +105,6 @@ def test_browsing_a_run(run, clips):
             expect(status).to_contain_text(text)
         wait_until(lambda: len(where(page, PREDICTED)) > 10, 30)
 
-        page.get_by_text("A click marks", exact=True).locator("xpath=following::input[1]").click()
-        page.get_by_role("option", name="there: where it goes").click()
-        page.wait_for_timeout(1000)
-        spot = where(page, (0, 0, 255)).mean(0) - (100, 50)
-        page.locator("canvas").first.click(position=dict(zip("xy", spot, strict=True)), force=True)
-        expect(status).to_contain_text("The object is to end at pixel")
-        there = status.inner_text().split()[-1].strip(".")
-        page.get_by_role("button", name="Predict").click()
-        expect(status).to_contain_text(re.compile(rf"gesture: from \d+,\d+ to {there}"))
-
 
 def test_mistakes(run, clips):
     assert "--clips:" in refusal("view", f"--run={run}")

@@ -95,7 +95,7 @@ class Records:
 
     def digest(self) -> str:
         """Changes with anything that training or scoring uses."""
-        if self.stored:
+        if self.stored and (self.stored.kept or not self.in_memory):
             readouts = self.stored.digests
         else:
             readouts = np.array(list(map(digest, *(self[name] for name in READOUTS))))

@@ -84,11 +84,11 @@ def comparison(
 ) -> bytes:
     """A PNG of two trajectories that start at one pose: over time, and on the `frame` (image, size, intrinsics)."""
     tracks = {"true": true, "predicted": predicted}
-    figure = Figure((10, 3.8), 100, layout="constrained")
-    panels: Any = figure.subfigures(1, 2, width_ratios=(4, 6)) if frame else [figure]
-    moves, turns = panels[-1].subplots(2, 1, sharex=True)
+    figure = Figure((10, 3.8), 100)  # Laid out by hand, since a layout engine would take most of a report's time.
+    margins = {"left": 0.47 if frame else 0.07, "right": 0.99, "bottom": 0.12, "top": 0.98, "hspace": 0.08}
+    moves, turns = figure.subplots(2, 1, sharex=True, gridspec_kw=margins)
     if frame:
-        picture = panels[0].subplots()
+        picture = figure.add_axes((0.005, 0.01, 0.385, 0.98))
         _draw_on_image(picture, *frame, tracks)
         picture.legend(loc="lower left", fontsize="small", facecolor="0.75", ncols=2)
     for name, poses in tracks.items():
@@ -104,8 +104,7 @@ def comparison(
 
 def loss_curves(losses: np.ndarray, names: tuple[str, ...]) -> bytes:
     """A PNG of losses (steps, variants, folds), averaged in at most 100 bins."""
-    figure = Figure((10, 3), 100, layout="constrained")
-    axes = figure.subplots()
+    axes = (figure := Figure((10, 3), 100)).add_axes((0.1, 0.15, 0.89, 0.83))
     bins = np.array_split(np.arange(len(losses)), min(len(losses), 100))
     means = np.stack([losses[steps].mean(0) for steps in bins], 1)
     for name, curves, colour in zip(names, means, ("C0", "C1"), strict=False):
