@@ -1,4 +1,7 @@
-"""A full disk, kill -9 and a second run on the same folder, for each command that writes; and the stated limits."""
+"""A full disk, kill -9 and a second run on the same folder, for each command that writes; and the stated limits.
+
+`demo`, `probe`, `ablate` and `submit` are made of these commands, and are not repeated here.
+"""
 
 import os
 import re
@@ -9,6 +12,7 @@ import pytest
 from helpers import QUICK, read_rows, refusal, succeed, write_rows
 from mishaps import start
 from PIL import Image
+from robot_episodes import record, write_calibration, write_rlds
 from test_policy import SMALL
 
 from dreamtraj_jax.data.dataset import load_records
@@ -31,6 +35,10 @@ COMMANDS = {
     "augment": (f"--clips={{one}} --seeds=1 {ONE_STEP}", "clips.jsonl screened.csv"),
     "plan": (f"--clips={{one}} {ONE_STEP}", "metrics.json scores.csv"),
     "rollout": ("--expert --scenes=2 --videos=1", "metrics.json videos/[!.]*"),
+    "label-gestures": (
+        "rlds --root={tracks}/rlds --calibration={tracks}/camera.json --tracker=colour",
+        "clips.jsonl dropped.csv video/[!.]*",
+    ),
     "train-policy": (" ".join(f"--config.{setting}" for setting in SMALL.split()), "policy.*"),
     "train-gestures": (
         "--config.examples.simulated=2 --config.examples.frames=2 --config.examples.frame_counts=2"
@@ -47,6 +55,8 @@ def inputs(clips, records, run, tmp_path_factory):
     rows = read_rows(clips)[:2]
     for row in rows:
         np.savetxt(tracks / f"{row['id']}.txt", np.load(row["poses"])[:, :3].reshape(-1, 12))
+    write_rlds(tracks / "rlds", episodes := [record("regular", 0, index) for index in range(2)])
+    write_calibration(tracks / "camera.json", episodes)
     manifests = {"one": write_rows(one, rows[:1]), "two": write_rows(two, rows)}
     return {"clips": clips, "records": records, "run": run, "tracks": tracks, **manifests}
 
