@@ -9,6 +9,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 def pytest_configure(config):
     os.environ.setdefault("GOMP_SPINCOUNT", "0")  # PyTorch's idle threads would spin on the other worker's core.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # With a worker on each core, more only wait for each other.
     os.environ["JAX_NUM_CPU_DEVICES"] = "1"  # So that runs in this process and in others agree bit for bit.
     # Tests and their subprocesses compile the same few programs many times over.
     if cache := getattr(config, "cache", None):

@@ -19,6 +19,7 @@ def emulator():
     server.stop()
 
 
+@pytest.mark.slow
 def test_from_clips_to_scores_and_a_model_all_in_a_bucket(emulator, clips, run, tmp_path):
     environment = os.environ | {
         **dict.fromkeys(("STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"), f"http://{emulator}"),

@@ -44,8 +44,8 @@ def test_shuffled_features_lose_the_lead(demo, tmp_path):
     shuffled = dataclasses.replace(
         records, columns=records.columns | {k: records[k][order] for k in ("motion", "hidden")}
     )
-    metrics = cross_validate(shuffled, get_config("pocket"), tmp_path)
-    blind = metrics["baselines"]["instruction_only"]
+    metrics = cross_validate(shuffled, get_config("pocket", {"crossval.instruction_only": False}), tmp_path)
+    blind = read_json(demo[0] / "run/metrics.json")["baselines"]["instruction_only"]  # It never sees what is shuffled.
     assert metrics["ade_cm"] > 0.7 * blind["ade_cm"]
     assert metrics["ade_cm"] > 0.5 * metrics["baselines"]["static"]["ade_cm"]
     for name in ("ade_cm", "rot_deg"):

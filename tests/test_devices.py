@@ -80,6 +80,7 @@ def test_two_processes_carry_on_from_one_device(records, reference, tmp_path):
     assert_same_run(tmp_path, reference, 8, 2)
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_process_stops_both_and_three_devices_carry_on(records, reference, tmp_path):
     argv = crossval(records, tmp_path, *GENTLE, ALWAYS)
     processes = start_two(argv, 1)

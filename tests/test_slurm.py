@@ -42,6 +42,7 @@ def test_an_export_array_into_an_awkwardly_named_folder(clips, records, tmp_path
     assert load_records(out)["hidden"] == pytest.approx(load_records(records)["hidden"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_writes_its_table_with_nobody_waiting(records, run, tmp_path):
     (tmp_path / "sweep.json").write_text('{"train.seed": [0, 1]}')
     submit(0, "--nowait", f"--sweep={tmp_path}/sweep.json", *crossval(records, tmp_path / "out"))
@@ -51,6 +52,7 @@ def test_a_sweep_writes_its_table_with_nobody_waiting(records, run, tmp_path):
     assert_array_equal(poses(tmp_path / "out/run-000"), poses(run))
 
 
+@pytest.mark.slow
 def test_preemption_and_the_time_limits_warning_both_requeue_and_resume(records, tmp_path):
     out, unbroken = tmp_path / "out", tmp_path / "unbroken"
     succeed(*crossval(records, unbroken, *LONG))
@@ -70,6 +72,7 @@ def test_preemption_and_the_time_limits_warning_both_requeue_and_resume(records,
     assert_array_equal(poses(out), poses(unbroken))
 
 
+@pytest.mark.slow
 def test_two_tasks_become_one_run(records, tmp_path):
     submit(0, "--sbatch=ntasks-per-node=2", *crossval(records, tmp_path))
     assert read_json(tmp_path / "run.json")["machines"][0]["processes"] == 2
