@@ -17,11 +17,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from dreamtraj_jax.data.poses import rigid
 from dreamtraj_jax.policy.interface import Observation
-from dreamtraj_jax.policy.waypoints import Following, grasp_pose, pick_and_place, raised
+from dreamtraj_jax.policy.waypoints import Following, pick_and_place, raised
 from dreamtraj_jax.tabletop.episodes import Stream
 from dreamtraj_jax.tabletop.render import Renderer
 from dreamtraj_jax.tabletop.scene import Camera
-from dreamtraj_jax.tabletop.trials import Attempt, expert, trial
+from dreamtraj_jax.tabletop.trials import CARRIED_AT, Attempt, expert, trial, true_grasps
 
 SIZE = 128
 TOOL_OFFSET = np.array([0.02, 0.0, -0.15])  # The states are of a flange, as DROID's are, and not of the fingertips.
@@ -42,10 +42,9 @@ def record(split: str, seed: int, index: int, drop: float = 0.0) -> Recorded:
     episode = trial(Stream.TUNING, split, seed, index)
     attempt, policy, mover = Attempt(episode), expert(episode), episode.task.mover
     if drop:
-        block, (start, goal) = episode.scene.blocks[mover], episode.task.poses[[0, -1]]
-        grasp = grasp_pose(np.append(block.xy, 2 * block.half_size[2]), block.yaw * (block.shape == "cube"))
-        release = raised(goal @ np.linalg.inv(start) @ grasp, drop)
-        policy = Following(pick_and_place(grasp, [raised(grasp, 0.11), release], release))
+        grasp, goal = true_grasps(episode)
+        release = raised(goal, drop)
+        policy = Following(pick_and_place(grasp, [raised(grasp, CARRIED_AT), release], release))
     mask, seen, grips = Renderer(attempt.robot).view().block == mover, list[Observation](), list[float]()
 
     def watched(now: Observation) -> np.ndarray:

@@ -23,14 +23,14 @@ _PUSHED = 0.3
 _PUSH = np.array([0.012, 0.012, 0.006, 0.03, 0.03, 0.12, 0])
 
 
-def perform(episode: Episode, size: int, rng: np.random.Generator | None) -> list[tuple[Observation, np.ndarray]]:
+def _perform(episode: Episode, size: int, rng: np.random.Generator) -> list[tuple[Observation, np.ndarray]]:
     """What the expert saw and meant to do at each step; nothing, if the pushes of `rng` made it fail."""
     policy, steps = expert(episode), list[tuple[Observation, np.ndarray]]()
 
     def pushed(now: Observation) -> np.ndarray:
         actions = policy(now)
         steps.extend((now, action) for action in actions)
-        return actions + _PUSH * rng.standard_normal(len(_PUSH)) if rng and rng.random() < _PUSHED else actions
+        return actions + _PUSH * rng.standard_normal(len(_PUSH)) if rng.random() < _PUSHED else actions
 
     placed = Attempt(episode).run(pushed, size).placed
     return steps if placed and len(steps) <= demonstrations.STEPS else []
@@ -40,7 +40,7 @@ def _demonstration(size: int, seed: int, index: int) -> tuple[object, ...]:
     rng = np.random.default_rng((seed, index))
     for retry in itertools.count():
         episode = trial(Stream.BACKBONE, "regular", seed + (retry << 32), index)
-        if steps := perform(episode, size, rng):
+        if steps := _perform(episode, size, rng):
             break
     assert episode.gesture is not None
     seen, actions = zip(*steps, *[(steps[-1][0], 0 * _PUSH)] * (demonstrations.STEPS - len(steps)), strict=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from dreamtraj_jax.data.clips import GESTURE
 from dreamtraj_jax.data.errors import noting
 from dreamtraj_jax.data.files import claim, exclusive, read_json, write_json
 from dreamtraj_jax.data.intervals import rates, shown
@@ -45,7 +46,7 @@ def _attempt(controller: Controller | None, episode: Episode, video: Path | None
         write_video(video, frames, 1 / STEP_S)
     return {
         "instruction": briefing.instruction,
-        **dict(zip(("this", "there"), briefing.gesture.tolist(), strict=True)),
+        **dict(zip(GESTURE, briefing.gesture.tolist(), strict=True)),
         "blocks": [f"{block.colour} {block.shape}" for block in episode.scene.blocks],
         "mover": episode.task.mover,
         "first_poses": [block.pose.tolist() for block in episode.scene.blocks],
@@ -73,14 +74,13 @@ def roll_out(
     seed: int,
     count: int,
     videos: int,
-    stream: Stream = Stream.CLIPS,
 ) -> dict[str, Any]:
     """`count` scenes of each split, the first few filmed. No controller means the scripted expert.
 
     Gives the metrics, the causes of any `refusals`, and the median planning time. That has a file of its own, as no
     rerun repeats it.
     """
-    claim(out, "rollout", {**described, "seed": seed, "stream": stream.name}, [METRICS, TIMING, SCENES, VIDEOS])
+    claim(out, "rollout", {**described, "seed": seed}, [METRICS, TIMING, SCENES, VIDEOS])
     scenes: dict[str, list[dict[str, Any]]] = {split: [] for split in SPLITS}
     with exclusive(out):
         for split, index in tqdm(
@@ -89,7 +89,7 @@ def roll_out(
             name = trial_name(split, index)
             path, video = out / SCENES / f"{name}.json", out / VIDEOS / f"{name}.mp4" if index < videos else None
             if not path.exists() or (video and not video.exists()):
-                write_json(path, _attempt(controller, trial(stream, split, seed, index), video))
+                write_json(path, _attempt(controller, trial(Stream.CLIPS, split, seed, index), video))
             scenes[split].append(read_json(path))
         metrics: dict[str, Any] = {split: _summary(own) for split, own in scenes.items()}
         metrics |= {"controller": described["controller"], "seed": seed, "tolerance_m": TOLERANCE}

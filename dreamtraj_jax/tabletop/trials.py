@@ -24,11 +24,11 @@ _BLOCKS = 4
 _CLEAR = 0.01  # Of the table, for a block to count as lifted.
 _AT_REST = (0.005, 0.1)  # Metres and radians a second.
 _SETTLING_S = 1.0
-_CARRIED_AT = 0.11  # The underside's height, above the tallest block.
+CARRIED_AT = 0.11  # The underside's height, above the tallest block.
 _TRIES = 8
 
 
-def _grasps(episode: Episode) -> np.ndarray:
+def true_grasps(episode: Episode) -> np.ndarray:
     """The gripper's pose at the start and at the goal, (2, 4, 4)."""
     block, poses = episode.scene.blocks[episode.task.mover], episode.task.poses
     grasp = grasp_pose(np.append(block.xy, 2 * block.half_size[2]), block.yaw if block.shape == "cube" else 0.0)
@@ -37,7 +37,7 @@ def _grasps(episode: Episode) -> np.ndarray:
 
 def _has_room(episode: Episode) -> bool:
     robot = Robot(episode.scene)
-    for pose, grasp in zip(episode.task.poses[[0, -1]], _grasps(episode), strict=True):
+    for pose, grasp in zip(episode.task.poses[[0, -1]], true_grasps(episode), strict=True):
         robot.move(episode.task.mover, pose)
         robot.put_gripper(grasp)
         mujoco.mj_collision(robot.model, robot.data)
@@ -67,8 +67,8 @@ def trial(stream: Stream, split: str, seed: int, index: int) -> Episode:
 
 def expert(episode: Episode) -> Policy:
     """Knows the true poses, so it is no controller. It gives demonstrations, and shows what the gripper can do."""
-    grasp, release = _grasps(episode)
-    over = raised(grasp, _CARRIED_AT)
+    grasp, release = true_grasps(episode)
+    over = raised(grasp, CARRIED_AT)
     return Following(pick_and_place(grasp, [over, raised(release, over[2, 3] - release[2, 3])], release))
 
 
