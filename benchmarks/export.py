@@ -29,6 +29,7 @@ from dreamtraj_jax.data.images import load_image
 from feature_export.backbone import Query
 from feature_export.export import export
 from feature_export.wan.backbone import WanBackbone
+from feature_export.wan.codec import Codec
 from feature_export.wan.loading import load_pipeline
 
 _SAMPLER = ("steps", "guidance", "cache_stride", "read_step", "official_sigmas")
@@ -94,7 +95,8 @@ def flop_ratios(query: Query) -> dict[str, float]:
         small = get_config("paper:pocket", {f"export.{key}": real[key] for key in _SAMPLER})
 
         def read(pipeline: WanImageToVideoPipeline, small: ConfigDict = small) -> None:
-            WanBackbone(pipeline, small.export, small.machine, torch.device("cpu")).read([query])
+            with mock.patch("feature_export.wan.backbone.codec_of", Codec):  # A14B's VAE has no shortcut.
+                WanBackbone(pipeline, small.export, small.machine, torch.device("cpu")).read([query])
 
         print(f"\n{label:14}", end="")
         ratios[label] = stock / flops_of(read, real)

@@ -22,12 +22,12 @@ SEED = 2  # The thresholds were chosen on seeds 0 and 1.
 PLACED, DROPPED, DROP_M = 60, 20, 0.08
 
 
-def measure(work: Path, episodes: Sequence[Recorded], tracker: str = "colour") -> dict[str, float]:
+def measure(work: Path, episodes: Sequence[Recorded]) -> dict[str, float]:
     root, calibration, out = work / "rlds", work / "calibration.json", work / "clips"
     if not root.exists():
         write_rlds(root, episodes)
         write_calibration(calibration, episodes)
-    flags = f"--root={root}", f"--calibration={calibration}", f"--out={out}", f"--tracker={tracker}"
+    flags = f"--root={root}", f"--calibration={calibration}", f"--out={out}", "--tracker=colour"
     if dreamtraj(["label-gestures", "rlds", *flags]):
         raise SystemExit(1)
     kept = [(row, episodes[int(row["episode"].removeprefix("train/"))]) for _, row in read_rows(out / "clips.jsonl")]

@@ -22,7 +22,7 @@ from dreamtraj_jax.data.errors import NotFound
 from dreamtraj_jax.data.phrases import object_phrase
 from feature_export.grounding import Grounder
 
-DROID = Path("../shared/data/droid")
+DROID = Path(os.environ.get("DROID", "../shared/data/droid"))
 # Episode, camera, a name (or none, for the episode's own instruction), and a model-labelled box.
 LABELS = [
     ("train/1", 0, "", (211, 62, 233, 84)),
@@ -92,6 +92,8 @@ def verdict(grounder: Grounder, image: Image.Image, phrase: str, true: tuple[int
 
 
 def main() -> None:
+    if not DROID.is_dir():
+        print(f"{DROID} is absent, so only the tabletop is scored; set DROID to the episodes' folder.")
     settings, counts = get_config("pocket").grounding, collections.defaultdict[str, list[str]](list)
     settings.detector = os.environ.get("GROUNDING_DETECTOR", settings.detector)
     grounder = Grounder(settings)

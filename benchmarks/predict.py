@@ -18,8 +18,8 @@ from PIL import Image
 
 import dreamtraj
 from dreamtraj.photo import Photo
-from dreamtraj.predictor import Predictor
 from dreamtraj_jax.data.clips import Clip, load_clips
+from dreamtraj_jax.evaluation import spread
 from dreamtraj_jax.reader.saved import Model
 from feature_export.depth import DepthModel
 from feature_export.grounding import Grounder
@@ -32,7 +32,7 @@ STAGES = {
     "estimate depth": (DepthModel, "__call__"),
     "backbone": (WanBackbone, "read"),
     "Reader": (Model, "draws"),
-    "poses and spread": (Predictor, "_in_the_cameras_frame"),
+    "poses and spread": (spread, "estimate"),
     "write files": (dreamtraj.Trajectory, "save"),
 }
 

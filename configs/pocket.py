@@ -1,4 +1,4 @@
-"""The demo's config: `best` on pocket, less the two settings that each take four times as long.
+"""The demo's config: `best` on pocket, made quicker.
 
     dreamtraj demo
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,8 +44,14 @@ def check_folder(out: Path) -> None:
         raise InputError(f"{out} holds another command's results, which could be lost; choose another --out")
 
 
+def _seal(folder: Path, fingerprint: str) -> str:
+    """Covers the trajectory too, which a prediction of this one image may have replaced."""
+    return digest(fingerprint, np.frombuffer((folder / TRAJECTORY).read_bytes(), np.uint8))
+
+
 def _finished(folder: Path, fingerprint: str) -> bool:
-    return (folder / _DONE).exists() and (folder / TRAJECTORY).exists() and (folder / _DONE).read_text() == fingerprint
+    exist = (folder / _DONE).exists() and (folder / TRAJECTORY).exists()
+    return exist and (folder / _DONE).read_text() == _seal(folder, fingerprint)
 
 
 def _predict_some(
@@ -69,14 +75,30 @@ def _predict_some(
             (folder / _DONE).unlink(missing_ok=True)
             trajectory.save(folder, rate_hz)
             if not any(note.startswith(NO_DEPTH) for note in scene.notes):  # Another time the model may be there.
-                write_text(folder / _DONE, fingerprints[name])
+                write_text(folder / _DONE, _seal(folder, fingerprints[name]))
     return failures
 
 
+def _caveats(sources: Collection[Mapping[str, str]]) -> list[str]:
+    """What whoever scores these predictions must know."""
+    counts = {
+        "an estimated depth, whose error every length shares": sum(s["depth"].startswith("estimated") for s in sources),
+        "intrinsics from EXIF, which are wrong for a cropped photo": sum(s["intrinsics"] == "EXIF" for s in sources),
+    }
+    return [f"{count} predictions rest on {what}." for what, count in counts.items() if count]
+
+
 def predict_batch(
-    predictor: Predictor, photos: Mapping[str, Callable[[], Photo]], out: Path, rate_hz: float | None = None
+    predictor: Predictor,
+    photos: Mapping[str, Callable[[], Photo]],
+    groups: Mapping[str, str],
+    out: Path,
+    rate_hz: float | None = None,
 ) -> Outcome:
-    """`photos` reads each image by name. Those in metres also go into predictions.npz, which `evaluate` scores."""
+    """`photos` reads each image by name, and `groups` has the group of those that are clips.
+
+    Trajectories in metres also go into predictions.npz, which `evaluate` scores.
+    """
     for summary in (PREDICTIONS, INDEX):  # They would be out of date if this stopped half way.
         (out / summary).unlink(missing_ok=True)
     names, failures = list(photos), dict[str, str]()
@@ -86,14 +108,21 @@ def predict_batch(
             failures |= _predict_some(predictor, some, out, rate_hz)
             progress.update(len(some))
     folders = {name: safe_name(name) for name in names if name not in failures}
-    notes, metric, pointed = dict[str, None](), {}, False
+    notes, metric, sources = dict[str, None](), {}, []
     for name, folder in folders.items():
         saved = read_json(out / folder / TRAJECTORY)
         notes |= dict.fromkeys(saved["notes"])
-        pointed |= "gesture" in saved["sources"]
         if saved["metric"]:
             metric[name] = np.array(saved["poses"])
+            sources.append(saved["sources"])
     write_json(out / INDEX, {"folders": folders, "failures": failures})
     if metric:
-        save_predictions(out / PREDICTIONS, list(metric), np.array(list(metric.values())), gestures=pointed or None)
+        save_predictions(
+            out / PREDICTIONS,
+            list(metric),
+            np.array(list(metric.values())),
+            gestures=any("gesture" in own for own in sources) or None,
+            trained_on=[name in groups and predictor.has_learnt(groups[name]) for name in metric],
+            notes=_caveats(sources) or None,
+        )
     return Outcome(failures, list(notes))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from dreamtraj_jax.data.poses import inverse, rigid, transform
 from dreamtraj_jax.policy.diva import GESTURE, PLAN
 from dreamtraj_jax.policy.grasping import Found, find_object
 from dreamtraj_jax.policy.interface import Briefing, Controller, Policy
-from dreamtraj_jax.policy.saved import DivaController, load_policy
+from dreamtraj_jax.policy.saved import DivaController, Learnt
 from dreamtraj_jax.policy.waypoints import Following, pick_and_place, raised
 from dreamtraj_jax.reader.saved import GESTURE_READER
 
@@ -87,13 +86,12 @@ def trajectory(model: api.Folder | None, overrides: api.Overrides) -> Chosen:
     return Chosen(controller, {"controller": "trajectory", "model": controller.predictor.identity()})
 
 
-def diva(folder: Path, config: str | None, overrides: api.Overrides, require_extra: Callable[[str], None]) -> Chosen:
+def diva(learnt: Learnt, config: str | None, overrides: api.Overrides) -> Chosen:
     def described(kind: str, gestures: object) -> dict[str, Any]:
         return {"controller": f"{kind}, {'words and gesture' if gestures else 'words'}", "policy": learnt.identity}
 
-    if (goal := (learnt := load_policy(folder)).shape.goal) != PLAN:
+    if (goal := learnt.shape.goal) != PLAN:
         return Chosen(DivaController(learnt, None), described("no plan", goal == GESTURE), configurable=False)
-    require_extra("export")
     planner = api.load_planner(config, overrides)
     gestures = bool(planner.config.export.gestures)
     return Chosen(

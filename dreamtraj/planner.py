@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from dreamtraj.photo import Numbers, Photo, Pixels
 from dreamtraj_jax.data.errors import InputError
 from feature_export.backbone import Query
-from feature_export.pretrained import backbone_settings
+from feature_export.pretrained import video_settings
 from feature_export.wan.backbone import load_wan, sampler_settings
 
 
@@ -33,7 +33,7 @@ class Planner:
     @functools.cached_property
     def settings(self) -> dict[str, object]:
         """All that decides a plan."""
-        return {**backbone_settings(self.config), "cascade": self.config.cascade.to_dict()}
+        return video_settings(self.config)
 
     def plan(
         self, image: Pixels, instruction: str, *, this: Numbers | None = None, there: Numbers | None = None

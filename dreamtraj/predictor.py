@@ -28,6 +28,7 @@ from dreamtraj_jax.reader.saved import load_model
 from feature_export.backbone import Query, Readout, load_trained_backbone
 from feature_export.depth import DepthModel
 from feature_export.grounding import Grounder
+from feature_export.pretrained import groups_learnt
 
 NO_DEPTH = "No depth was estimated"
 _CHANGEABLE = ("predict.", "grounding.", "machine.", *(f"export.{key}" for key in LOCATIONS))
@@ -94,6 +95,14 @@ class Predictor:
     @property
     def takes_gesture(self) -> bool:
         return self._folders[True] is not None
+
+    @functools.cached_property
+    def _learnt(self) -> set[str]:
+        return {*self._first.model.learnt_from, *map(digest, groups_learnt(self.config.export))}
+
+    def has_learnt(self, group: str) -> bool:
+        """Whether the Reader or its backbone was trained on a group of this name."""
+        return digest(group) in self._learnt
 
     def _reading(self, photo: Photo) -> _Reading:
         if folder := self._folders[photo.there is not None]:

@@ -86,6 +86,11 @@ def backbone_settings(config: ConfigDict) -> dict[str, Any]:
     }
 
 
+def video_settings(config: ConfigDict) -> dict[str, Any]:
+    """All that decides a generated video."""
+    return {**backbone_settings(config), "cascade": config.cascade.to_dict()}
+
+
 def load_strictly(kind: Any, folder: Path, dtype: Any, extras_allowed: bool = False) -> Any:
     """A frozen diffusers or transformers model. Left alone, both fill a missing tensor at random and only warn."""
     transformers.utils.logging.disable_progress_bar()

@@ -32,6 +32,10 @@ def flag(define: Callable[..., object], name: str, default: object, text: str, *
     return lambda values: define(name, default, help=text, flag_values=values, **options)
 
 
+def text_flag(name: str, text: str, default: str | None = None) -> Flag:
+    return flag(flags.DEFINE_string, name, default, text)
+
+
 def required(name: str, text: str) -> Flag:
     def define(values: flags.FlagValues) -> None:
         flags.DEFINE_string(name, None, f"{text} Required.", flag_values=values)

@@ -24,8 +24,9 @@ CLUSTER_FLAGS = (
 def share_cores(members: int) -> None:
     """Gives each core its own folds, as a JAX device. Small products gain little from several threads each."""
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        os.environ["JAX_NUM_CPU_DEVICES"] = str(math.ceil(members / math.ceil(members / cores)))
+        from joblib import cpu_count
+
+        os.environ["JAX_NUM_CPU_DEVICES"] = str(math.ceil(members / math.ceil(members / cpu_count())))
 
 
 def _under_slurm(environment: Mapping[str, str]) -> dict[str, Any]:

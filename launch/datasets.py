@@ -11,12 +11,11 @@ from absl import flags
 from dreamtraj_jax.data import corpora
 from dreamtraj_jax.data.errors import InputError, about, failed_clips, listed, tally
 
-from .arguments import CLIPS, OUT, Arguments, command, flag, require_extra, required
+from .arguments import CLIPS, OUT, Arguments, command, flag, require_extra, required, text_flag
 
 if TYPE_CHECKING:
     from dreamtraj_jax.data.annotation.drafting import Describe
 
-_text = functools.partial(flag, flags.DEFINE_string, default=None)
 _least = functools.partial(flag, flags.DEFINE_float, default=None, lower_bound=0, upper_bound=1e6)
 _RULES = {
     "min_cm": "A clip must move this far from its start (default 2), or else",
@@ -32,12 +31,12 @@ _RULES = {
     flag(flags.DEFINE_bool, "select", True, "Cut into actions and filter; --noselect keeps each track whole."),
     *(_least(name, text=text) for name, text in _RULES.items()),
     flag(flags.DEFINE_bool, "video", True, "Save each clip's video, which annotate needs; --novideo is far quicker."),
-    _text("fps", text="Frames a second, where the files have no times."),
-    _text("intrinsics", text="fx,fy,cx,cy, where the files have none."),
-    _text("unit", text="Of a plain track's positions: m (the default), cm, mm, or a number of metres."),
+    text_flag("fps", "Frames a second, where the files have no times."),
+    text_flag("intrinsics", "fx,fy,cx,cy, where the files have none."),
+    text_flag("unit", "Of a plain track's positions: m (the default), cm, mm, or a number of metres."),
     flag(flags.DEFINE_enum, "axes", None, "Of a plain track's camera.", enum_values=["opencv", "opengl", "ros"]),
-    _text("instruction", text="For every track, each of which is then one action."),
-    _text("object", text="The name of every track's object."),
+    text_flag("instruction", "For every track, each of which is then one action."),
+    text_flag("object", "The name of every track's object."),
     extras=["data"],
     configurable=False,
     choices=corpora.names,
@@ -74,7 +73,7 @@ def import_clips(arguments: Arguments) -> None:
 
 
 @command(
-    CLIPS, _text("out", text="A folder for a plot of the composition, and a list of all findings."), configurable=False
+    CLIPS, text_flag("out", "A folder for a plot of the composition, and a list of all findings."), configurable=False
 )
 def check(arguments: Arguments) -> None:
     """Find every fault in a set of clips, and print its statistics."""
@@ -105,11 +104,11 @@ def _describer(arguments: Arguments) -> Describe:
 
 @command(
     CLIPS,
-    _text("out", text="A folder for an edited copy of the manifest; by default it is edited in place."),
-    _text(
-        "model", text="A vision-language model to draft with: a Hugging Face id, a folder, or its name at --endpoint."
+    text_flag("out", "A folder for an edited copy of the manifest; by default it is edited in place."),
+    text_flag(
+        "model", "A vision-language model to draft with: a Hugging Face id, a folder, or its name at --endpoint."
     ),
-    _text("endpoint", text="An OpenAI-compatible address, such as http://localhost:8000/v1. Frames are sent to it."),
+    text_flag("endpoint", "An OpenAI-compatible address, such as http://localhost:8000/v1. Frames are sent to it."),
     flag(flags.DEFINE_bool, "redraft", False, "Draft also for clips that have an instruction, unless reviewed."),
     flag(flags.DEFINE_bool, "review", True, "Serve the review page; --noreview ends after the drafts."),
     flag(flags.DEFINE_integer, "port", 0, "The page's port; 0 takes a free one.", lower_bound=0, upper_bound=65535),

@@ -2,41 +2,34 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING
 
 from absl import flags
 
 from dreamtraj_jax.data.errors import InputError, failed_clips
 
-from .arguments import OUT, Arguments, command, config_flag, flag, require_extra, required
+from .arguments import OUT, Arguments, command, config_flag, flag, require_extra, required, text_flag
 
 if TYPE_CHECKING:
-    from ml_collections import ConfigDict
-
     from feature_export.gestures.examples import Examples
 
-_text = functools.partial(flag, flags.DEFINE_string, default=None)
 _OF_ONE_IMAGE = ("image", "instruction", "this", "there")
 
 
-def _simulated(config: ConfigDict) -> Examples:
-    from dreamtraj_jax.data.weights import POCKET
+def _simulated(count: int) -> Examples:
     from dreamtraj_jax.tabletop.episodes import Stream, pointed_episode
     from feature_export.gestures.examples import Example, Examples
 
-    count, keyframes_only = config.examples.simulated, config.export.weights == POCKET
-
-    def read(index: int) -> Example:
+    def read(index: int, stride: int) -> Example:
         episode = pointed_episode(Stream.BACKBONE, 0, index)
-        return Example(episode.film(4 if keyframes_only else 1).rgb, episode.task.instruction, episode.gesture)
+        return Example(episode.film(stride).rgb, episode.task.instruction, episode.gesture)
 
-    return Examples(read, count, range(count), "tabletop", keyframes_only)
+    return Examples(read, count, range(count), "tabletop")
 
 
 @command(
     OUT,
-    _text("clips", text="Clips with a video; those with this and there teach the branch. By default, the tabletop."),
+    text_flag("clips", "Clips with a video; those with this and there teach the branch. By default, the tabletop."),
     flag(flags.DEFINE_enum, "backbone", "pocket", "Which Wan.", enum_values=["pocket", "ti2v_5b", "a14b"]),
     extras=["export"],
 )
@@ -49,7 +42,8 @@ def train_gestures(arguments: Arguments) -> None:
         require_extra("sim")
     from feature_export.gestures import examples, train
 
-    source = examples.of_clips(arguments.local_path("clips")) if arguments.clips else _simulated(config)
+    count = config.examples.simulated
+    source = examples.of_clips(arguments.local_path("clips")) if arguments.clips else _simulated(count)
     changes = train.train_gestures(source, config, arguments.local_path("out"))
     flags_for_it = (f"--config.export.{key}={value}" for key, value in changes.items())
     print(f"Use it with --config=gestures:{arguments.backbone}", *flags_for_it)
@@ -95,11 +89,11 @@ def _plan_clips(arguments: Arguments) -> None:
 
 
 @command(
-    _text("image", text="The photo."),
-    _text("instruction", text="What should happen."),
-    _text("this", text="x,y of a pixel on the object."),
-    _text("there", text="x,y of the pixel where its middle is to end."),
-    _text("clips", text="In place of those, a manifest. Plans are scored against its videos."),
+    text_flag("image", "The photo."),
+    text_flag("instruction", "What should happen."),
+    text_flag("this", "x,y of a pixel on the object."),
+    text_flag("there", "x,y of the pixel where its middle is to end."),
+    text_flag("clips", "In place of those, a manifest. Plans are scored against its videos."),
     required("out", "An .mp4 or .gif file; with --clips, a folder."),
     flag(flags.DEFINE_bool, "perceptual", False, "With --clips, add LPIPS, FID and FVD."),
     config_flag("pocket, or with --this gestures:pocket"),

@@ -10,12 +10,11 @@ from absl import flags
 
 from dreamtraj_jax.data.errors import InputError, about, listed, tally
 
-from .arguments import OUT, Arguments, command, config_flag, flag, required
+from .arguments import OUT, Arguments, command, config_flag, flag, required, text_flag
 
 if TYPE_CHECKING:
     from dreamtraj_jax.data.robots.run import Labeller
 
-_text = functools.partial(flag, flags.DEFINE_string, default=None)
 _count = functools.partial(flag, flags.DEFINE_integer, lower_bound=1)
 _number = functools.partial(flag, flags.DEFINE_float, upper_bound=1000)
 
@@ -36,15 +35,18 @@ def _labeller(arguments: Arguments) -> tuple[Labeller, dict[str, Any]]:
     with about("--min_px"):
         min_px = number(arguments.min_px)
 
-    from feature_export.grounding import Grounder
     from feature_export.labelling.colour import ByColour
-    from feature_export.labelling.gesture import GestureLabeller
+    from feature_export.labelling.gesture import GestureLabeller, Tracker
     from feature_export.labelling.placing import ByCalibration, ByDetector
-    from feature_export.labelling.sam2 import BySam2
 
-    grounder = Grounder(models)
+    tracker: Tracker = ByColour()
+    if by_sam2 or not calibrations:  # Only these need PyTorch.
+        from feature_export.grounding import Grounder
+        from feature_export.labelling.sam2 import BySam2
+
+        grounder = Grounder(models)
+        tracker = BySam2(grounder, models.segmenter) if by_sam2 else tracker
     place = ByCalibration(calibrations) if calibrations else ByDetector(grounder.candidates, phrase)
-    tracker = BySam2(grounder, models.segmenter) if by_sam2 else ByColour()
     settings = {"calibration": calibrations.digest} if calibrations else {"detector": models.detector, "phrase": phrase}
     settings |= {"tracker": models.segmenter if by_sam2 else arguments.tracker}
     return GestureLabeller(place, tracker, min_px), {**settings, "min_px": min_px}
@@ -53,13 +55,9 @@ def _labeller(arguments: Arguments) -> tuple[Labeller, dict[str, Any]]:
 @command(
     required("root", "For rlds, the folder with dataset_info.json; for droid, the one with annotation/ and videos/."),
     OUT,
-    _text(
-        "camera", text="For rlds, an image under steps/observation (image_0, or image); for droid, 0 (default) or 1."
-    ),
-    _text(
-        "calibration", text="A JSON file of size, intrinsics, camera_to_robot and tool_offset; else a detector runs."
-    ),
-    _text("phrase", text="The object for the detector to find; by default the one that each instruction names."),
+    text_flag("camera", "For rlds, an image under steps/observation (image_0, or image); for droid, 0 (default) or 1."),
+    text_flag("calibration", "A JSON file of size, intrinsics, camera_to_robot and tool_offset; else a detector runs."),
+    text_flag("phrase", "The object for the detector to find; by default the one that each instruction names."),
     flag(flags.DEFINE_enum, "tracker", "sam2", "sam2, or for plain objects colour.", enum_values=["sam2", "colour"]),
     _count("min_frames", 14, "The shortest episode."),
     _count("max_frames", None, "The longest episode; by default 56 for rlds and 150 for droid."),

@@ -13,14 +13,13 @@ from absl import flags
 
 from dreamtraj_jax.data.errors import InputError, about, failed_clips
 
-from .arguments import OUT, Arguments, command, flag, require_extra
+from .arguments import OUT, Arguments, command, flag, require_extra, text_flag
 
 if TYPE_CHECKING:
     from dreamtraj.photo import Photo
     from dreamtraj.predictor import Predictor
 
-_text = functools.partial(flag, flags.DEFINE_string, default=None)
-_MODEL = _text("model", text="A folder that train or to-torch wrote; by default the pocket Reader in the package.")
+_MODEL = text_flag("model", "A folder that train or to-torch wrote; by default the pocket Reader in the package.")
 _HINTS = {
     "mask": "An image or .npy of the object's pixels. By default the object is found from the instruction.",
     "box": "x0,y0,x1,y1 around the object, in pixels.",
@@ -32,7 +31,7 @@ _HINTS = {
     "intrinsics": "fx,fy,cx,cy in pixels; by default from EXIF. Without any, the result is scale-free.",
     "duration_s": "How long the motion takes; by default the training clips' median.",
 }
-_HINT_FLAGS = [_text(name, text=text) for name, text in _HINTS.items()]
+_HINT_FLAGS = [text_flag(name, text) for name, text in _HINTS.items()]
 
 
 def _hints(arguments: Arguments) -> Any:
@@ -46,8 +45,10 @@ def _predictor(arguments: Arguments) -> Predictor:
         return dreamtraj.load_model(arguments.model, arguments.overrides)
 
 
-def _batch(arguments: Arguments, predictor: Callable[[], Predictor]) -> dict[str, Callable[[], Photo]]:
-    """A way to read each image of --clips, or of the folder --image."""
+def _batch(
+    arguments: Arguments, predictor: Callable[[], Predictor]
+) -> tuple[dict[str, Callable[[], Photo]], dict[str, str]]:
+    """A way to read each image of --clips, or of the folder --image; and each clip's group."""
     from dreamtraj.photo import Photo
     from dreamtraj_jax.data.clips import load_clips, require_gestures
     from dreamtraj_jax.data.images import images_in
@@ -60,17 +61,18 @@ def _batch(arguments: Arguments, predictor: Callable[[], Predictor]) -> dict[str
             require_gestures(clips)
         elif any(clip.there for clip in clips):
             print("The clips' this and there are not used, as they give away the endpoint; --gestures uses them.")
-        return {clip.id: functools.partial(Photo.from_clip, clip, gestures) for clip in clips}
+        photos = {clip.id: functools.partial(Photo.from_clip, clip, gestures) for clip in clips}
+        return {**photos}, {clip.id: clip.group for clip in clips}
     read = functools.partial(Photo.read, instruction=arguments.instruction, prefix="--", **_hints(arguments))
-    return {path.name: functools.partial(read, path) for path in images_in(arguments.path("image"))}
+    return {path.name: functools.partial(read, path) for path in images_in(arguments.path("image"))}, {}
 
 
 def _predict_batch(arguments: Arguments) -> None:
     from dreamtraj import batch
 
     batch.check_folder(out := arguments.path("out"))
-    photos = _batch(arguments, predictor := functools.cache(functools.partial(_predictor, arguments)))
-    outcome = batch.predict_batch(predictor(), photos, out, arguments.rate)
+    photos, groups = _batch(arguments, predictor := functools.cache(functools.partial(_predictor, arguments)))
+    outcome = batch.predict_batch(predictor(), photos, groups, out, arguments.rate)
     done = len(photos) - len(outcome.failures)
     print(*outcome.notes, f"Wrote {done} trajectories in {out}; {batch.INDEX} lists their folders.", sep="\n")
     if outcome.failures:
@@ -78,9 +80,9 @@ def _predict_batch(arguments: Arguments) -> None:
 
 
 @command(
-    _text("image", text="The photo, or a folder of photos that share the other flags."),
-    _text("instruction", text="What should happen."),
-    _text("clips", text="In place of those two, a manifest with an image and an instruction on each row."),
+    text_flag("image", "The photo, or a folder of photos that share the other flags."),
+    text_flag("instruction", "What should happen."),
+    text_flag("clips", "In place of those two, a manifest with an image and an instruction on each row."),
     flag(
         flags.DEFINE_bool, "gestures", False, "Use the this and there of --clips, as a model for gestures always does."
     ),
@@ -122,12 +124,12 @@ def to_torch(arguments: Arguments) -> None:
 
 @command(
     _MODEL,
-    _text("image", text="A photo to start with; by default the example in the package. The page can load others."),
-    _text("instruction", text="The instruction to start with."),
+    text_flag("image", "A photo to start with; by default the example in the package. The page can load others."),
+    text_flag("instruction", "The instruction to start with."),
     *_HINT_FLAGS,
-    _text("run", text="In place of a model, browse a folder with predictions.npz, as crossval and predict write."),
-    _text("clips", text="The clips of --run, which hold the truth; by default clips/ beside it."),
-    _text("host", default="127.0.0.1", text="The address to listen on. Anyone who can reach it can use the page."),
+    text_flag("run", "In place of a model, browse a folder with predictions.npz, as crossval and predict write."),
+    text_flag("clips", "The clips of --run, which hold the truth; by default clips/ beside it."),
+    text_flag("host", "The address to listen on. Anyone who can reach it can use the page.", "127.0.0.1"),
     flag(flags.DEFINE_integer, "port", 8080, "The port, or the next that is free.", lower_bound=1, upper_bound=65535),
     extras=["view"],
 )

@@ -55,13 +55,17 @@ def rollout(arguments: Arguments) -> None:
         raise InputError(f"--{ways[0]} and --{ways[1]} each choose the controller; give one")
     from dreamtraj import controllers
     from dreamtraj_jax.data.tables import aligned
+    from dreamtraj_jax.policy.diva import PLAN
+    from dreamtraj_jax.policy.saved import load_policy
     from dreamtraj_jax.tabletop import rollout as rolling
 
     out, configured = arguments.local_path("out"), bool(arguments.config or arguments.overrides)
     if arguments.expert:
         chosen = controllers.Chosen(None, {"controller": "scripted expert"}, configurable=False)
     elif arguments.policy:
-        chosen = controllers.diva(arguments.path("policy"), arguments.config, arguments.overrides, require_extra)
+        if (learnt := load_policy(arguments.path("policy"))).shape.goal == PLAN:
+            require_extra("export")
+        chosen = controllers.diva(learnt, arguments.config, arguments.overrides)
     else:
         require_extra("export")
         if arguments.config:

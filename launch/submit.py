@@ -11,13 +11,12 @@ from absl import flags
 from dreamtraj_jax.data.errors import InputError
 
 from . import cloud, commands, sweeps
-from .arguments import Arguments, command, flag
+from .arguments import Arguments, command, flag, text_flag
 from .jobs import Job, run_locally
 
 _COMMANDS = {"export": commands.export, "crossval": commands.crossval, "train": commands.train, "ablate": sweeps.ablate}
 _PRINTED = {"tpu": cloud.tpu_launch, "gke": cloud.gke_manifest}
 _count = functools.partial(flag, flags.DEFINE_integer, lower_bound=1, upper_bound=1_000_000)
-_text = functools.partial(flag, flags.DEFINE_string)
 _MOST_SHARDS = 1000
 # The flags that only some clusters read.
 _USED_BY = {
@@ -92,21 +91,21 @@ def _run(jobs: Sequence[Job], arguments: Arguments) -> list[str]:
         enum_values=list(_USED_BY),
     ),
     _count("shards", 1, "How many jobs share an export.", upper_bound=_MOST_SHARDS),
-    _text("sweep", None, "seeds, rates, an ablation, or a .json or .py file of overrides: a crossval for each."),
+    text_flag("sweep", "seeds, rates, an ablation, or a .json or .py file of overrides: a crossval for each."),
     _count("parallel", None, "The most jobs at once; by default 1 locally, and all on Slurm."),
     _count("nodes", 1, "Machines for each training run."),
     _count("gpus", None, "GPUs on each machine."),
     _count("cpus", None, "Cores on each machine."),
     _count("memory_gb", None, "Memory on each machine."),
     _count("minutes", 240, "Slurm's time limit, near which a job saves its work and is requeued.", lower_bound=2),
-    _text("partition", None, "Slurm's partition."),
-    _text("account", None, "Slurm's account."),
+    text_flag("partition", "Slurm's partition."),
+    text_flag("account", "Slurm's account."),
     flag(flags.DEFINE_multi_string, "sbatch", None, "Any other sbatch option, as NAME=VALUE. May be repeated."),
-    _text("logs", None, "The folder for Slurm's logs; by default slurm/ under --out."),
+    text_flag("logs", "The folder for Slurm's logs; by default slurm/ under --out."),
     flag(flags.DEFINE_bool, "wait", True, "Wait for Slurm's jobs to end; --nowait returns at once."),
-    _text("name", "dreamtraj", "The TPU pod, or the name for the GKE job."),
-    _text("zone", None, "The TPU pod's zone."),
-    _text("image", None, "The container image, for GKE."),
+    text_flag("name", "The TPU pod, or the name for the GKE job.", "dreamtraj"),
+    text_flag("zone", "The TPU pod's zone."),
+    text_flag("image", "The container image, for GKE."),
     _count("tpus", None, "TPU chips on each GKE node."),
     flag(flags.DEFINE_multi_string, "node_selector", None, "A GKE node label, as NAME=VALUE. May be repeated."),
     configurable=False,

@@ -1,4 +1,5 @@
 import contextlib
+import http.server
 import io
 import json
 import re
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -15,8 +17,25 @@ from scipy.spatial.transform import Rotation
 
 from dreamtraj_launch.main import main
 
+
+def overriding(settings):
+    return " ".join(f"--config.{setting}" for setting in settings.split())
+
+
 COMMAND = [sys.executable, "-m", "dreamtraj_launch"]
 QUICK = ["--config.reader.width=16", "--config.reader.depth=1", "--config.train.batch=16", "--config.train.steps=150"]
+BRIEF = " ".join([*QUICK, overriding("train.steps=20 train.optimizer=adamw crossval.folds=2")])
+ONE_STEP = overriding("cascade.steps=1")
+TINY_POCKET = overriding("compile=false bfloat16=false videos=2 vae_steps=1 shared_steps=1 expert_steps=1")
+TINY_BRANCH = overriding(
+    "examples.simulated=2 examples.frames=2 examples.frame_counts=2 branch.steps=1 machine.compile=false"
+    " machine.bfloat16=false"
+)
+TINY_POLICY = overriding(
+    "demonstrations.count=4 demonstrations.size=16 model.width=16 model.tokens=2 model.goal_frames=3"
+    " model.encoder_layers=1 train.batch=3 train.observations=2 train.steps=200 train.optimizer=adamw train.rate=3e-3"
+)
+ANSWER = {"object": "block", "verb": "slide", "manner": "to the left", "instruction": "slide the block left"}
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
 
@@ -85,6 +104,34 @@ def browser_page(address, size):
         yield page
 
 
+@contextlib.contextmanager
+def endpoint(*replies):
+    """A stand-in for a model's server, on this machine. It gives the replies in turn, then repeats the last."""
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked.append(
+                (
+                    self.path,
+                    self.headers["Authorization"],
+                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
+                )
+            )
+            reply = replies[min(len(asked), len(replies)) - 1]
+            self.send_response(reply if isinstance(reply, int) else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield [f"--endpoint=http://127.0.0.1:{server.server_port}/v1", "--model=seer", "--noreview"], asked
+        server.shutdown()
+
+
 def read_manifest(folder):
     return [json.loads(line) for line in (folder / "clips.jsonl").read_text().splitlines()]
 
@@ -93,6 +140,11 @@ def read_rows(clips):
     """A folder's manifest, with absolute paths so that the rows can be saved anywhere."""
     rows = read_manifest(clips)
     return [row | {key: str(clips / row[key]) for key in ("image", "mask", "depth", "poses", "video")} for row in rows]
+
+
+def one_a_group(clips, count=8):
+    """As few rows as a probe takes."""
+    return list({row["group"]: row for row in read_rows(clips)}.values())[:count]
 
 
 def write_rows(folder, rows):

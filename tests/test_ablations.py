@@ -12,6 +12,7 @@ from dreamtraj_jax.data import taps
 from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.evaluation.comparison import paired_change
 from dreamtraj_jax.evaluation.crossval import cross_validate
+from dreamtraj_jax.evaluation.results import COMPARED, with_resamples
 
 OVERRIDES = dict(flag.removeprefix("--config.").split("=") for flag in QUICK)
 BRIEF = OVERRIDES | {"train.steps": 20, "train.optimizer": "adamw", "crossval.folds": 2}
@@ -97,26 +98,26 @@ def test_generated_clips_are_trained_on_if_asked_and_never_scored(records, tmp_p
     assert_array_equal(poses(tmp_path / "off"), poses(tmp_path / "never"))
 
 
+def run_of(groups, errors):
+    return with_resamples({"id": groups, "fold": groups % 5, "group": groups} | dict.fromkeys(COMPARED, errors))
+
+
 def test_paired_intervals_cover_the_true_change_and_are_narrow():
     rng, groups, covered = np.random.default_rng(0), np.arange(300) // 2, 0
     for _ in range(60):
         hardness = rng.normal(10, 3, 150)[groups]
-        reference, variant = (
-            [{"id": groups, "fold": groups % 5, "group": groups, "e": hardness + change + rng.normal(0, 0.3, 300)}]
-            for change in (0, 0.5)
-        )
-        _, low, high = paired_change(variant, reference, "e")
+        reference, variant = ([run_of(groups, hardness + change + rng.normal(0, 0.3, 300))] for change in (0, 0.5))
+        _, low, high = paired_change(variant, reference, "ade_cm")
         covered += low <= 0.5 <= high
         assert high - low < 0.8  # Unpaired, it would be 1.7.
     assert covered >= 54
-    assert paired_change([variant[0] | {"fold": groups % 4}], reference, "e") is None
+    assert paired_change([variant[0] | {"fold": groups % 4}], reference, "ade_cm") is None
 
 
 def test_paired_intervals_allow_for_lucky_seeds():
     rng, groups = np.random.default_rng(0), np.arange(40)
-    clips = {"id": groups, "fold": groups % 5, "group": groups}
-    sides = ([[clips | {"e": groups + rng.normal()} for _ in range(3)] for _ in range(2)] for _ in range(300))
-    assert np.mean([low < 0 < high for _, low, high in (paired_change(*pair, "e") for pair in sides)]) > 0.93
+    sides = ([[run_of(groups, groups + rng.normal()) for _ in range(3)] for _ in range(2)] for _ in range(300))
+    assert np.mean([low < 0 < high for _, low, high in (paired_change(*pair, "ade_cm") for pair in sides)]) > 0.93
 
 
 def test_ablate(clips, run, tmp_path):

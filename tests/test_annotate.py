@@ -1,19 +1,18 @@
 import base64
-import contextlib
-import http.server
 import io
 import json
 import re
 import signal
 import subprocess
-import threading
 
 import layouts
 import numpy as np
 import pytest
 from helpers import (
+    ANSWER,
     COMMAND,
     browser_page,
+    endpoint,
     needs_chromium,
     read_manifest,
     read_rows,
@@ -32,35 +31,6 @@ from dreamtraj_jax.data.clips import load_clips
 from dreamtraj_jax.data.errors import InputError
 
 expect.set_options(timeout=90_000)
-ANSWER = {"object": "block", "verb": "slide", "manner": "to the left", "instruction": "slide the block left"}
-
-
-@contextlib.contextmanager
-def endpoint(*replies):
-    """A stand-in for a model's server, on this machine. It gives the replies in turn, then repeats the last."""
-    asked = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            asked.append(
-                (
-                    self.path,
-                    self.headers["Authorization"],
-                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
-                )
-            )
-            reply = replies[min(len(asked), len(replies)) - 1]
-            self.send_response(reply if isinstance(reply, int) else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield [f"--endpoint=http://127.0.0.1:{server.server_port}/v1", "--model=seer", "--noreview"], asked
-        server.shutdown()
 
 
 def test_drafts_fill_in_what_is_missing_and_say_where_they_come_from(clips, tmp_path, monkeypatch):

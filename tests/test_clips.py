@@ -69,6 +69,8 @@ def test_an_array_that_is_no_track_is_refused_and_never_unpickled(tmp_path, arra
         ([{"id": "a", "gruop": "g"}], "'gruop' is unknown; rename it to 'group'"),
         ([{"id": "a", "format_version": 2}], "format_version 2"),
         ([{"id": str(i), "group": f"g{i}" if i % 2 == 0 else None} for i in range(6)], "fill it in on every row"),
+        ([{"id": str(i), "group": name.strip()} for i, name in enumerate("a  b  a cc")], "fill it in on every row"),
+        ([{"id": str(i), "group": name.strip()} for i, name in enumerate("a  b  ")], "fill it in on every row"),
         ([{"id": "a", "instruction": "\ud83d"}], "clip 'a': instruction: .* surrogate"),
         ([], "lists no clips"),
     ],
@@ -108,6 +110,14 @@ def test_ambiguous_csv_is_refused(tmp_path, text, message):
     (tmp_path / "clips.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         load_clips(tmp_path)
+
+
+@pytest.mark.parametrize("groups", ["aa bb ", "abcabc a", "aabb   ", " 0 2 4"])
+def test_some_clips_may_have_no_group(tmp_path, groups):
+    rows = [{"id": str(i), "group": name.strip()} for i, name in enumerate(groups)]
+    assert [clip.group for clip in load_clips(write_rows(tmp_path, rows))] == [
+        row["group"] or row["id"] for row in rows
+    ]
 
 
 @pytest.mark.parametrize("seed", range(5))

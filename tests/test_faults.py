@@ -1,34 +1,41 @@
-"""A full disk, kill -9 and a second run on the same folder, for each command that writes; and the stated limits.
+"""A full disk, kill -9 and a second run on the same folder, for each command that writes; and the stated limits."""
 
-`demo`, `probe`, `ablate` and `submit` are made of these commands, and are not repeated here.
-"""
-
+import json
 import os
 import re
 import zlib
 
 import numpy as np
 import pytest
-from helpers import QUICK, read_rows, refusal, succeed, write_rows
+from helpers import (
+    ANSWER,
+    BRIEF,
+    ONE_STEP,
+    TINY_BRANCH,
+    TINY_POCKET,
+    TINY_POLICY,
+    endpoint,
+    one_a_group,
+    read_rows,
+    refusal,
+    succeed,
+    write_rows,
+)
 from mishaps import start
 from PIL import Image
 from robot_episodes import record, write_calibration, write_rlds
-from test_policy import SMALL
 
 from dreamtraj_jax.data.dataset import load_records
 
-BRIEF = " ".join(QUICK) + " --config.train.steps=20 --config.train.optimizer=adamw --config.crossval.folds=2"
-ONE_STEP = "--config.cascade.steps=1"
-TINY = "--config.compile=false --config.bfloat16=false --config.videos=2 --config.vae_steps=1"
 # Each line, and the files that hold its result.
 COMMANDS = {
     "simulate": ("--count=3", "clips.jsonl */[!.]*"),
     "import": ("kitti --root={tracks} --noselect", "clips.jsonl kitti/poses/[!.]*"),
     "check": ("--clips={two}", "findings.csv composition.png"),
     "export": ("--clips={two}", "dataset_info.json dreamtraj-train*"),
-    "crossval": (f"--records={{records}} {BRIEF}", "predictions.npz tables/*.csv folds.json"),
+    "crossval": (f"--records={{records}} {BRIEF}", "predictions.npz tables/[!.]*.csv folds.json"),
     "train": (f"--records={{records}} {BRIEF}", "reader.safetensors config.json"),
-    "evaluate": ("--clips={clips} --predictions={run}/predictions.npz", "metrics.json tables/*.csv"),
+    "evaluate": ("--clips={clips} --predictions={run}/predictions.npz", "metrics.json tables/[!.]*.csv"),
     "predict": ("--clips={two}", "predictions.npz */trajectory.*"),
     "to-torch": ("", "model.safetensors config.json"),
     "cascade": (f"--clips={{one}} {ONE_STEP}", "predictions.npz lost.csv"),
@@ -39,29 +46,46 @@ COMMANDS = {
         "rlds --root={tracks}/rlds --calibration={tracks}/camera.json --tracker=colour",
         "clips.jsonl dropped.csv video/[!.]*",
     ),
-    "train-policy": (" ".join(f"--config.{setting}" for setting in SMALL.split()), "policy.*"),
-    "train-gestures": (
-        "--config.examples.simulated=2 --config.examples.frames=2 --config.examples.frame_counts=2"
-        " --config.branch.steps=1 --config.machine.compile=false --config.machine.bfloat16=false",
-        "branch/[!.]*",
+    "train-policy": (TINY_POLICY, "policy.*"),
+    "train-gestures": (TINY_BRANCH, "branch/[!.]*"),
+    "train-pocket": (TINY_POCKET, "weights/*/*.safetensors"),
+    "annotate": ("--clips={two} --redraft {endpoint}", "clips.jsonl"),
+    "probe": ("heads --clips={few}", "probe.json config.json tables/[!.]*.csv"),
+    "demo": (f"--count=4 {BRIEF}", "clips/clips.jsonl run/predictions.npz run/tables/[!.]*.csv"),
+    "ablate": (
+        f"--clips={{few}} --sweep={{few.parent}}/sweep.json --seeds=1 {BRIEF}",
+        "comparison.csv tables/[!.]*.csv",
     ),
-    "train-pocket": (f"{TINY} --config.shared_steps=1 --config.expert_steps=1", "weights/*/*.safetensors"),
 }
+SLOW = ("ablate",)  # It starts a process for each job, as `submit` does, and those give the causes of their failures.
 
 
 @pytest.fixture(scope="module")
 def inputs(clips, records, run, tmp_path_factory):
-    one, two, tracks = (tmp_path_factory.mktemp(name) for name in ("one", "two", "tracks"))
+    one, two, few, tracks = (tmp_path_factory.mktemp(name) for name in ("one", "two", "few", "tracks"))
     rows = read_rows(clips)[:2]
     for row in rows:
         np.savetxt(tracks / f"{row['id']}.txt", np.load(row["poses"])[:, :3].reshape(-1, 12))
     write_rlds(tracks / "rlds", episodes := [record("regular", 0, index) for index in range(2)])
     write_calibration(tracks / "camera.json", episodes)
-    manifests = {"one": write_rows(one, rows[:1]), "two": write_rows(two, rows)}
-    return {"clips": clips, "records": records, "run": run, "tracks": tracks, **manifests}
+    manifests = {
+        "one": write_rows(one, rows[:1]),
+        "two": write_rows(two, rows),
+        "few": write_rows(few, one_a_group(clips)),
+    }
+    (few / "sweep.json").write_text('{"train.seed": [0]}')
+    with endpoint(json.dumps(ANSWER)) as (flags, _):
+        yield {
+            "clips": clips,
+            "records": records,
+            "run": run,
+            "tracks": tracks,
+            "endpoint": " ".join(flags),
+            **manifests,
+        }
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in COMMANDS])
 def test_no_mishap_changes_the_result(name, inputs, tmp_path):
     line, patterns = COMMANDS[name]
 
@@ -81,14 +105,16 @@ def test_no_mishap_changes_the_result(name, inputs, tmp_path):
     rng = np.random.default_rng([zlib.crc32(name.encode()), int(os.environ.get("FAULT_SEED", 0))])
     assert start(argv("killed"), kill_at=rng.integers(changes // 4, changes) + 1)() is None
     ended = [wait() for wait in [start(argv("killed")), start(argv("killed"))]]
-    assert all(status == 0 or "another command is writing" in said for status, said, _ in ended), ended
+    assert all(
+        status == 0 or re.search("another command is writing|jobs did not finish", said) for status, said, _ in ended
+    ), ended
     assert any(status == 0 for status, _, _ in ended)
     expected = results("unbroken")
     assert results("killed") == expected
 
     largest = max(path.stat().st_size for path in (tmp_path / "unbroken").rglob("*") if path.is_file())
     status, said, _ = start(argv("cramped"), largest_file=largest // 2)()
-    assert status == 1 and re.search("error: .*(File too large|is the disk full)", said), said
+    assert status == 1 and re.search("error: .*(File too large|is the disk full|jobs did not finish)", said), said
     succeed(*argv("cramped"))
     assert results("cramped") == expected
 

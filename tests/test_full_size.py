@@ -9,7 +9,8 @@ from PIL import Image
 
 from dreamtraj_configs import get_config
 from feature_export.framing import Framing
-from feature_export.wan.sampler import Denoising, encode_condition, expert_at, new_scheduler
+from feature_export.wan.codec import codec_of
+from feature_export.wan.sampler import Denoising, expert_at, new_scheduler
 from feature_export.wan.taps import check_taps, read_pass
 
 
@@ -35,7 +36,7 @@ def test_every_tap(name, patch, channels, grid, width, blocks):
     expert = expert_at(pipeline, new_scheduler(pipeline.scheduler.config, settings).timesteps[settings.read_step])
     check_taps(expert, settings)
     assert pipeline.vae_scale_factor_spatial * expert.config.patch_size[1] == patch
-    condition = encode_condition(pipeline, Framing(settings, patch, 1024).pixels([Image.new("RGB", (1664, 960))]))
+    condition = codec_of(pipeline).condition(Framing(settings, patch, 1024).pixels([Image.new("RGB", (1664, 960))]))
     text = torch.empty(1, 512, 4096, device="meta", dtype=torch.bfloat16)
     state, seen = Denoising(pipeline, settings, condition, text, text), {}
 

@@ -26,6 +26,7 @@ from feature_export.gestures.branch import Branch, blurred_points
 from feature_export.pretrained import POCKET_BRANCH
 from feature_export.training.blocks import quicken
 from feature_export.training.objective import Videos, flow_loss
+from feature_export.wan.codec import Codec, StillCodec
 from feature_export.wan.loading import load_pipeline
 from feature_export.wan.prompts import encode_prompt
 from feature_export.wan.sampler import predict_flow
@@ -113,12 +114,11 @@ def test_a_branch_is_refused_if_damaged_or_beside_other_weights(tmp_path, small_
 @torch.no_grad()
 def test_examples_equal_the_stock_encoders_and_mix_in_deictic_prompts(tmp_path, pointed):
     config = override(gesture_branch.get_config(), {"examples.deictic": 0.3, "examples.text_dropout": 0})
-    pipeline, example = load_pipeline(config.export), examples.of_clips(pointed).read(0)
-    example = example._replace(instruction="move the red cube behind the blue one")
-    keyframes, framing, drawn = example._replace(frames=example.frames[::4]), wan_framing(pipeline, config.export), []
-    for kind, own in ((examples.stock_encoder, example), (examples.still_encoder, keyframes)):
-        store = examples.Store(tmp_path / kind.__name__, 1, [0], 20)
-        store.fill(lambda _, own=own: own, pipeline, framing, kind(pipeline))
+    row = read_rows(pointed)[0] | {"instruction": "move the red cube behind the blue one"}
+    pipeline, source, drawn = load_pipeline(config.export), examples.of_clips(write_rows(tmp_path, [row])), []
+    for kind in (Codec, StillCodec):
+        store = examples.Store(tmp_path / kind.__name__, source, 20)
+        store.fill(pipeline, wan_framing(pipeline, config.export), kind(pipeline))
         torch.manual_seed(0)
         drawn.append(store.draw([0] * 200, config.examples))
     for stock, still in zip(*(videos for videos, _ in drawn), strict=True):

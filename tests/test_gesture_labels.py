@@ -277,7 +277,7 @@ def sliding_square(places):
 @pytest.mark.parametrize("tracker", ["colour", "sam2"])
 def test_a_slide_after_the_release(places, expected, tracker, monkeypatch):
     """SAM2 itself is too slow for a test, and its stand-in sees the square exactly."""
-    monkeypatch.setattr(sam2, "Sam2Follower", lambda _: lambda frames, mask: frames[..., 0] > 0)
+    monkeypatch.setattr(sam2, "Sam2Follower", lambda *_: lambda frames, mask: frames[..., 0] > 0)
     monkeypatch.setattr(Grounder, "from_box", lambda _, image, box: np.asarray(image)[..., 0] > 0)
     follower = ByColour() if tracker == "colour" else sam2.BySam2(Grounder(None), "")
     label = GestureLabeller(ByDetector(lambda *_: [(0.5, (10, 20, 21, 31))], "square"), follower, 30)

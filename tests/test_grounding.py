@@ -52,6 +52,7 @@ def overlap(mask):
         ("I want you to push the 7up can further away", "7up can"),
         ("reach for the cup and turn it 90 degrees", "cup"),
         ("open the top drawer", "top drawer"),
+        ("slowly apply glue to the board", "glue"),
     ],
 )
 def test_the_object_phrase(instruction, phrase):

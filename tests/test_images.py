@@ -56,6 +56,17 @@ def test_masks_as_tools_save_them(tmp_path, values):
 
 
 @pytest.mark.parametrize(
+    ("inside", "palette", "clear"),
+    [(0, [255] * 3 + [0] * 3, None), (1, [0, 0, 0, 128, 0, 0], None), (1, [0] * 6, None), (0, [0] * 3 + [255] * 3, 1)],
+)
+def test_a_palette_masks_colours_count_and_not_their_order(tmp_path, inside, palette, clear):
+    image = Image.fromarray(np.where(MASK, inside, 1 - inside).astype(np.uint8))
+    image.putpalette(palette)
+    image.save(tmp_path / "m.png", **({} if clear is None else {"transparency": clear}))
+    assert_array_equal(images.load_mask(tmp_path / "m.png", (10, 6)), MASK)
+
+
+@pytest.mark.parametrize(
     ("values", "message"),
     [
         (0 * GREY, "empty mask"),

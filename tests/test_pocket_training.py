@@ -5,28 +5,37 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from dreamtraj_configs import get_config
-from dreamtraj_jax.reader.saved import POCKET_READER
+from dreamtraj_jax.reader.saved import GESTURE_READER, POCKET_READER
 from feature_export.backbone import Query, load_backbone
 from feature_export.pocket import architecture
-from feature_export.pocket.autoencoder import StillAutoencoder
 from feature_export.pretrained import POCKET_FOLDER
 from feature_export.training.blocks import matmul_attention
+from feature_export.wan.codec import Codec, StillCodec, codec_of
 from feature_export.wan.loading import load_pipeline
+from feature_export.wan.still import StillAutoencoder
 
 
 def test_the_shipped_weights_fit_in_10_mb():
-    assert (
-        1e6 < sum(file.stat().st_size for folder in (POCKET_FOLDER, POCKET_READER) for file in folder.rglob("*")) < 1e7
-    )
+    folders = POCKET_FOLDER.parent / "branch", POCKET_FOLDER, POCKET_READER, GESTURE_READER
+    sizes = [sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) for folder in folders]
+    assert all(sizes) and sum(sizes) < 1e7
 
 
 @torch.no_grad()
-def test_the_stock_vae_encodes_every_fourth_frame_as_the_still_one_does():
+def test_a_still_vae_takes_the_shortcut_to_the_stock_results_and_no_other_does():
     torch.manual_seed(0)
-    vae, video = architecture.new_vae(), torch.rand(1, 3, 9, 64, 64)
-    still = StillAutoencoder(vae)
-    latents = still.as_video_vae(vae).encode(video).latent_dist.mode()[0].transpose(0, 1)
-    assert_allclose(latents, still.encode(video[0, :, ::4].transpose(0, 1)), atol=1e-5)
+    pipeline, video = load_pipeline(get_config("pocket").export), torch.rand(2, 3, 9, 64, 48)
+    pipeline.vae = vae = architecture.new_vae()
+    assert type(codec_of(pipeline)) is Codec
+    StillAutoencoder(vae).as_video_vae(vae)
+    stock, still = Codec(pipeline), codec_of(pipeline)
+    assert type(still) is StillCodec
+    assert_allclose(still.encode(video[:, :, :: still.stride]), latents := stock.encode(video), atol=1e-5)
+    assert_allclose(still.condition(video[:, :, 0]), stock.condition(video[:, :, 0]), atol=1e-5)
+    assert_allclose(still.decode(latents).astype(int), stock.decode(latents), atol=1)
+    for name, tap in (("decoder.conv_out", 0), ("encoder.down_blocks.0.time_conv", -1)):
+        StillAutoencoder(vae, trained=True).as_video_vae(vae).get_submodule(name).weight[0, 0, tap, 0, 0] += 1e-3
+        assert type(codec_of(pipeline)) is Codec
 
 
 def test_training_attention_equals_the_stock_one():

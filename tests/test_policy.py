@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from flax import nnx
-from helpers import random_poses, read_json, refusal, succeed
+from helpers import TINY_POLICY, overriding, random_poses, read_json, refusal, succeed
 from numpy.testing import assert_allclose, assert_array_equal
 from test_devices import finish, start
 
@@ -24,14 +24,9 @@ from dreamtraj_jax.policy.demonstrations import Demonstrations
 from dreamtraj_jax.policy.encoders import ResNet18, resnet_parameters
 from dreamtraj_jax.policy.interface import pose_after
 
-SMALL = (
-    "demonstrations.count=4 demonstrations.size=16 model.width=16 model.tokens=2 model.goal_frames=3"
-    " model.encoder_layers=1 train.batch=3 train.observations=2 train.steps=200 train.optimizer=adamw train.rate=3e-3"
-)
-
 
 def training(folder, out, settings=""):
-    flags = (f"--config.{setting}" for setting in f"{SMALL} {settings}".split())
+    flags = f"{TINY_POLICY} {overriding(settings)}".split()
     return ["train-policy", f"--demonstrations={folder / 'shown'}", f"--out={out}", *flags]
 
 

@@ -99,9 +99,11 @@ def test_a_manifest_loads_the_models_once_and_can_be_scored(clips, tmp_path, mon
     assert "1 of 19 clips failed:\n  clip 'broken': image:" in message
     assert loads.call_count == 1
     rows[2] |= {"instruction": "lift the red cube"}
+    shutil.copy(out / rows[4]["id"] / "trajectory.json", out / rows[3]["id"])
     with mock.patch.object(dreamtraj.Trajectory, "save", autospec=True, side_effect=dreamtraj.Trajectory.save) as save:
         succeed("predict", f"--clips={write_rows(tmp_path, rows)}", f"--out={out}")
-    assert [call.args[0].instruction for call in save.call_args_list] == ["lift the red cube"]  # The rest were done.
+    # The rest were done.
+    assert [call.args[0].instruction for call in save.call_args_list] == ["lift the red cube", rows[3]["instruction"]]
     folders = read_json(out / "batch.json")["folders"]
     assert {path.parent.name for path in tmp_path.glob("out/*/trajectory.json")} == set(folders.values())
     alone = dreamtraj.load_model().predict(rows[1]["image"], rows[1]["instruction"], mask=rows[1]["mask"])
@@ -112,7 +114,18 @@ def test_a_manifest_loads_the_models_once_and_can_be_scored(clips, tmp_path, mon
         "evaluate", f"--clips={write_rows(tmp_path, rows)}", f"--predictions={out}/predictions.npz", f"--out={scores}"
     )
     metrics = read_json(scores / "metrics.json")
-    assert metrics["ade_cm"] < 0.25 * metrics["baselines"]["static"]["ade_cm"]
+    assert metrics["ade_cm"] < 0.25 * metrics["baselines"]["static"]["ade_cm"] and not metrics["clips_trained_on"]
+
+
+def test_scores_say_if_the_model_learnt_from_the_clips_or_guessed_their_depth(clips, model, tmp_path, monkeypatch):
+    rows = read_rows(clips)[:3]
+    rows[0] |= {"group": "new", "depth": None}
+    monkeypatch.setattr(predictor, "DepthModel", lambda _: lambda image: np.ones(image.size))
+    listed, out = f"--clips={write_rows(tmp_path, rows)}", tmp_path / "out"
+    succeed("predict", listed, f"--model={model}", f"--out={out}")
+    said = succeed("evaluate", listed, f"--predictions={out}/predictions.npz", f"--out={tmp_path}/scores")
+    assert read_json(tmp_path / "scores/metrics.json")["clips_trained_on"] == 2
+    assert "NOT HELD-OUT" in said and "1 predictions rest on an estimated depth" in said
 
 
 def test_a_folder_of_scale_free_images_gives_nothing_to_score(row, run, tmp_path):

@@ -173,6 +173,21 @@ def test_baselines_never_see_their_own_folds_future(seed):
     )
 
 
+def test_the_nearest_of_repeated_or_very_many_clips_is_in_another_fold(monkeypatch):
+    rng, fold = np.random.default_rng(0), np.arange(60) % 3
+    true, features = random_poses(0, 60), rng.integers(3, size=(60, 2)).astype(float)
+    moves = true[:, -1, :3, 3] - true[:, 0, :3, 3]
+
+    def chosen():
+        found = baselines.nearest(true, fold, features)[:, -1, :3, 3] - true[:, 0, :3, 3]
+        return np.linalg.norm(found[:, None] - moves, axis=-1).argmin(1)
+
+    distances = np.where(fold[:, None] == fold, np.inf, np.square(features[:, None] - features).sum(-1))
+    assert (chosen() == distances.argmin(1)).all()
+    monkeypatch.setattr(baselines, "_MOST_CANDIDATES", 6)
+    assert len(set(chosen())) <= 9 and (fold[chosen()] != fold).all()
+
+
 def test_the_baseline_with_depth_and_the_first_pose(run, clips, tmp_path):
     succeed(
         "evaluate",

@@ -89,14 +89,19 @@ def test_intervals_are_wilsons():
     assert found["intervals"]["place"] == pytest.approx([middle - half, middle + half], abs=1e-4)
 
 
-def test_a_refused_scene_is_a_failure_and_is_not_left_out(tmp_path):
+@pytest.mark.parametrize("cause", ["no", "the controller's actions are not finite"])
+def test_a_refused_scene_is_a_failure_and_is_not_left_out(tmp_path, cause):
     class Refusing:
         image_size = 1
 
         def plan(self, briefing):
-            raise InputError("no")
+            if cause == "no":
+                raise InputError(cause)
+            return lambda now: np.full((1, 7), np.nan)
 
-    found = roll_out(Refusing(), {"controller": "none"}, tmp_path, 0, 2, 0)["identical"]
+    results = roll_out(Refusing(), {"controller": "none"}, tmp_path, 0, 2, 0)
+    found = results["identical"]
+    assert results["refusals"] == [cause] * 4
     assert [found[name] for name in ("scenes", "refused", "pick", "place")] == [2, 2, 0, 0]
 
 

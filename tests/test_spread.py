@@ -5,9 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from dreamtraj_configs import get_config
+from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.data.poses import AT_REST
 from dreamtraj_jax.evaluation import spread
 from dreamtraj_jax.geometry.tokens import anchor_pose, decode
+from dreamtraj_jax.reader import train
 
 
 def draws_and_truth(seed, clips, overconfidence):
@@ -39,3 +42,13 @@ def test_calibration_restores_the_stated_coverage(overconfidence):
     held_out, new = (spread.error_ratios(*draws_and_truth(seed, 200, overconfidence)[:2]) for seed in (1, 2))
     assert abs((new <= 1)[:, 1:].mean() - 0.9) > 0.08
     assert (new <= spread.calibration(held_out))[:, 1:].mean() == pytest.approx(0.9, abs=0.02)
+
+
+def test_clips_that_taught_the_backbone_do_not_calibrate(records, monkeypatch):
+    data = load_records(records)
+    monkeypatch.setattr(spread, "FEWEST_CLIPS", 1)
+    held_out = train._held_out(data, get_config("pocket"))
+    assert held_out.any()
+    assert not train._held_out(
+        data, get_config("pocket", {"crossval.chosen_on": data["group"][held_out].tolist()})
+    ).any()

@@ -18,9 +18,11 @@ from dreamtraj_configs import get_config
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.tabletop.episodes import Stream, episodes
 from feature_export.backbone import Query, default_device, load_backbone
+from feature_export.pocket.architecture import new_vae
 from feature_export.pretrained import POCKET_FOLDER, weights_digest
 from feature_export.readout import object_patches
 from feature_export.wan.backbone import WanBackbone
+from feature_export.wan.codec import Codec
 from feature_export.wan.loading import load_pipeline
 
 PROMPT_AND_NOISE = {"export.negative_prompt": "lift it", "export.seed": 7}
@@ -73,7 +75,7 @@ def stock_passes(folder, query, read_step):
 
 @pytest.mark.parametrize("kind", ["pocket", "ti2v"])
 def test_with_the_cache_off_every_pass_equals_the_stock_pipelines(kind, queries, request):
-    folder = POCKET_FOLDER if kind == "pocket" else request.getfixturevalue("small_ti2v")
+    folder = POCKET_FOLDER if kind == "pocket" else request.getfixturevalue(f"small_{kind}")
     settings = {"export.weights": str(folder), "export.cache_stride": 1, "export.read_step": 16, **PROMPT_AND_NOISE}
     _, ours = read(get_config("paper:pocket", settings), queries[:1])
     stock = stock_passes(folder, queries[0], 16)
@@ -84,9 +86,17 @@ def test_with_the_cache_off_every_pass_equals_the_stock_pipelines(kind, queries,
             assert_allclose(mine, theirs, atol=2e-5)
 
 
-@pytest.mark.parametrize("kind", ["pocket", "ti2v"])
+@pytest.fixture
+def small_i2v(tmp_path):
+    """Pocket with a VAE that looks at earlier frames, as A14B's does."""
+    torch.manual_seed(0)
+    new_vae().save_pretrained(shutil.copytree(POCKET_FOLDER, tmp_path / "i2v") / "vae")
+    return tmp_path / "i2v"
+
+
+@pytest.mark.parametrize("kind", ["pocket", "i2v", "ti2v"])
 def test_a_generated_video_is_the_stock_pipelines(kind, queries, request):
-    folder = POCKET_FOLDER if kind == "pocket" else request.getfixturevalue("small_ti2v")
+    folder = POCKET_FOLDER if kind == "pocket" else request.getfixturevalue(f"small_{kind}")
     backbone = load_backbone(get_config("paper:pocket", {"export.weights": str(folder), **PROMPT_AND_NOISE}))
     (ours,) = backbone.generate(queries[:1], [{"steps": 4, "cache_stride": 1}])
     stock = WanImageToVideoPipeline.from_pretrained(folder, dtype=torch.float32)(
@@ -164,6 +174,7 @@ def test_features_depend_on_neither_order_nor_batch(queries):
 def test_offloading_holds_one_model_at_a_time_and_changes_nothing(queries, monkeypatch):
     config = get_config("pocket", {"machine.offload": True, "export.read_step": 16})
     pipeline, seen, calls = load_pipeline(config.export), [], collections.Counter()
+    monkeypatch.setattr("feature_export.wan.backbone.codec_of", Codec)  # As for Wan2.2's VAEs.
     models = {name: getattr(pipeline, name) for name in ("text_encoder", "vae", "transformer", "transformer_2")}
     home = {name: next(model.parameters()).data_ptr() for name, model in models.items()}
 

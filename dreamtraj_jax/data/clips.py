@@ -7,6 +7,7 @@ import dataclasses
 import difflib
 import functools
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -170,6 +171,18 @@ def where(line: int, row: Row) -> str:
     return f"line {line}" + (f", clip {str(row['id'])!r}" if "id" in row else "")
 
 
+def _groups_look_merged(rows: Sequence[Row]) -> bool:
+    """A group typed only on its first row, as merged cells save it, would let its clips stray between folds."""
+    groups = [str(row.get("group", "")) for row in rows]
+    named = list(filter(None, groups))
+    if set(named) & {str(row.get("id")) for row in rows}:  # Variants that name their source, which needs no group.
+        return False
+    runs = [(name, len(list(run))) for name, run in itertools.groupby(groups)]
+    lone = sum(length == 1 and not after for (_, length), (after, _) in itertools.pairwise(runs))
+    mostly_lone = len(set(named)) > 1 and lone >= max(2, sum(bool(name) for name, _ in runs) / 2)
+    return mostly_lone or 2 < len(set(named)) == len(named) < len(rows)
+
+
 def manifest_faults(rows: Sequence[tuple[int, Row]]) -> Iterator[str]:
     """What is wrong with the rows as a whole."""
     names = {name for _, row in rows for name in row}
@@ -178,10 +191,8 @@ def manifest_faults(rows: Sequence[tuple[int, Row]]) -> Iterator[str]:
         suffixed = [name for name in others if re.fullmatch(f"{field}_(id|name|path|file)", name)]
         if others := suffixed or difflib.get_close_matches(field, others, cutoff=0.8):
             yield f"the field {others[0]!r} is unknown; rename it to {field!r}, or to something unlike that"
-    # A group typed only on its first row, as merged cells save it, would let its clips stray between folds.
-    named = [str(row["group"]) for _, row in rows if "group" in row]
-    if 2 < len(set(named)) == len(named) < len(rows) and not set(named) & {str(row.get("id")) for _, row in rows}:
-        yield "group: each name is on one row only, and other rows have none; fill it in on every row"
+    if _groups_look_merged([row for _, row in rows]):
+        yield "group: names stand on one row only, and other rows have none; fill it in on every row"
     lines: dict[str, int] = {}
     for line, row in rows:
         if "id" in row and lines.setdefault(str(row["id"]), line) != line:

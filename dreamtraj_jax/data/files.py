@@ -113,11 +113,15 @@ def check_version(version: object, source: object) -> None:
         raise InputError(f"{source} has format_version {version}; this DreamTraj reads {FORMAT_VERSION}")
 
 
+def load_json(path: Path) -> Any:
+    with reading(path, "JSON"):
+        return json.loads(path.read_bytes())
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Reads what `write_json` wrote."""
     with reading(path, "JSON"):
-        content = json.loads(path.read_bytes())
-        check_version(content.pop("format_version", None), path)
+        check_version((content := load_json(path)).pop("format_version", None), path)
     return content
 
 

@@ -93,6 +93,9 @@ def _load_map(source: Source, size: tuple[int, int] | None, cut_out: bool = Fals
         values = load_array(source, MAX_PIXELS, f"{MAX_PIXELS:,} pixels")
     else:
         image = _open(source)
+        # A palette's numbers are in no order, so its colours count, unless it is all black and so holds only labels.
+        if image.mode == "P" and (image.has_transparency_data or image.convert("RGB").getbbox()):
+            image = image.convert("RGBA")
         if cut_out and "A" in image.getbands() and np.asarray(image.getchannel("A")).min() < 128:
             image = image.getchannel("A")
         values = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)

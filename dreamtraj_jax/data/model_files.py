@@ -15,7 +15,7 @@ from dreamtraj_jax.data.files import read_json, write_bytes, write_json
 DESCRIPTION = "config.json"
 FLAX, TORCH = "reader.safetensors", "model.safetensors"
 NORMALISER = ("motion_mean", "motion_scale", "hidden_mean", "projection", "text_mean", "text_scale", "token_scale")
-_KEYS = {"network", "config", "weights_digest", "duration_s", "spread_scale"}
+KEYS = ("network", "config", "weights_digest", "duration_s", "spread_scale", "learnt_from")
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
@@ -48,8 +48,9 @@ def read_model(folder: Path, layouts: Collection[str]) -> tuple[dict[str, Any], 
     """The description, the tensors as they are stored, and the tensors' path."""
     if not (folder / DESCRIPTION).is_file():
         raise InputError(f"{folder} is no finished model: it has no {DESCRIPTION}. `dreamtraj train` makes one")
-    description = read_json(folder / DESCRIPTION)
-    if wrong := sorted(description.keys() ^ _KEYS):
+    # The package's Readers list no groups, since no command can simulate their scenes.
+    description: dict[str, Any] = {"learnt_from": []} | read_json(folder / DESCRIPTION)
+    if wrong := sorted(description.keys() ^ KEYS):
         raise InputError(f"{folder / DESCRIPTION} is no model's description: see the key {some(wrong)}")
     path = next((folder / name for name in layouts if (folder / name).exists()), None)
     if path is None:

@@ -53,3 +53,9 @@ def tracker_faults(track: np.ndarray, intervals: np.ndarray | float | None) -> d
         elif jumps.any():
             faults[int(index) + 1] = f"a jump of {100 * metres:.1f} cm and {degrees:.0f}°"
     return faults
+
+
+def runs(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The first and last frame of each unbroken run of true flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [(first, end - 1) for first, end in edges.reshape(-1, 2).tolist()]

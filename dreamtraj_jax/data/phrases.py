@@ -9,7 +9,8 @@ import re
 from dreamtraj_jax.data.errors import InputError
 
 UNKNOWN = "(none)"
-_OPENINGS = r"please|now|then|robot|go(?: and)?|(?:can|could|would|will) you|i (?:want|need) you to|try to|\w+ly"
+_OPENINGS = r"please|now|then|robot|go(?: and)?|(?:can|could|would|will) you|i (?:want|need) you to|try to"
+_OPENINGS += r"|(?!(?:apply|reapply|fly|supply|multiply)\b)\w+ly"
 _POLITE = rf"^(?:(?:{_OPENINGS})\b[\s,]*)*"
 _DETERMINERS = {"the", "a", "an", "this", "that", "these", "those", "my", "your", "some"}
 _PARTICLES = {"up", "down", "out", "over", "off", "on", "away", "back", "around", "open", "aside", "in"}

@@ -15,7 +15,7 @@ from dreamtraj_jax.data.files import FORMAT_VERSION, check_version, on_disk, rep
 from dreamtraj_jax.data.poses import TOKENS, PoseError, checked, in_front
 
 PREDICTIONS = "predictions.npz"
-_OPTIONAL = ("samples", "duration_s", "times_s", "gestures", "format_version")
+_OPTIONAL = ("samples", "duration_s", "times_s", "gestures", "trained_on", "notes", "format_version")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Forecasts:
     times_s: np.ndarray | None  # (N, T), from the clip's first frame.
     versioned: bool  # Whether it has a format_version, and so certainly follows this project's conventions.
     gestures: bool  # Whether it says that the model was given `this` and `there`.
+    trained_on: int  # How many of the clips it says that the model has learnt from.
+    notes: list[str]
 
 
 def save_predictions(path: Path, ids: Sequence[str], poses: np.ndarray, **optional: Any) -> None:
@@ -99,4 +101,8 @@ def load_forecasts(
         except PoseError as error:
             raise InputError(f"clip {wanted[error.index[0]]!r}: {error}") from None
         timing = _seconds(arrays, "duration_s", ids.shape, rows), _seconds(arrays, "times_s", poses.shape[:2], rows)
-    return Forecasts(ids.tolist(), tracks, *timing, "format_version" in arrays, bool(np.any(arrays.get("gestures"))))
+        if (trained_on := arrays.get("trained_on", np.zeros(ids.shape, bool))).shape != ids.shape:
+            raise InputError(f"trained_on {trained_on.shape} must have a true or false for each of the ids")
+    notes, gestures = np.ravel(arrays.get("notes", [])).astype(str).tolist(), bool(np.any(arrays.get("gestures")))
+    versioned = "format_version" in arrays
+    return Forecasts(ids.tolist(), tracks, *timing, versioned, gestures, int(np.count_nonzero(trained_on[rows])), notes)

@@ -68,14 +68,18 @@ def write_file(path: Path, records: Iterable[Record]) -> None:
         writer.close()
 
 
+def array_records(path: Path) -> ArrayRecordReader:
+    path.stat()
+    reader = ArrayRecordReader(os.fspath(path), "readahead_buffer_size:0")
+    if not reader.ok():
+        raise ValueError("it is damaged")
+    return reader
+
+
 @contextlib.contextmanager
 def _reader(path: Path) -> Iterator[ArrayRecordReader]:
     with reading(path, _RECORDS), on_disk(path) as local:
-        local.stat()
-        reader = ArrayRecordReader(os.fspath(local), "readahead_buffer_size:0")
-        if not reader.ok():
-            raise RuntimeError("it is damaged")
-        yield reader
+        yield array_records(local)
 
 
 def count_records(path: Path) -> int:

@@ -1,4 +1,4 @@
-"""Tables as people and spreadsheets save them: named columns, or bare numbers."""
+"""Tables with named columns: read as people and spreadsheets save them, and written."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dreamtraj_jax.data.errors import InputError, about, reading
 from dreamtraj_jax.data.files import on_disk, write_text
 
@@ -19,9 +17,6 @@ Row = dict[str, Any]
 
 MOST_BYTES = 600_000_000  # A million rows of the usual length.
 _TITLE_LINES = 50
-_POSE = 7  # The fewest numbers in one.
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #REF!
-_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
 
 
 def read_text(path: Path) -> str:
@@ -94,54 +89,6 @@ def read_columns(path: Path, names: Sequence[str]) -> list[list[str]]:
         if absent := [name for name in names if not any(name in row for row in rows)]:
             raise InputError(f"the column {absent[0]!r} is missing or empty")
     return [[row.get(name, "") for name in names] for row in rows]
-
-
-def _cells(line: str) -> list[str]:
-    """Commas separate the cells only where nothing else does; otherwise they are decimal commas."""
-    line = line.strip().replace("\N{MINUS SIGN}", "-")
-    if '"' in line and not re.search(r"[;\t|]", line) and re.search(r'"\s*,|,\s*"', line):
-        return [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True)) if cell.strip()]
-    by_commas = not re.search(r"[;|]", line) and (re.search(r",\s|\s,", line) or not re.search(r"\s", line))
-    return [cell.strip("\"'") for cell in re.split(r"[,\s]+" if by_commas else r"[;|\s]+", line) if cell.strip("\"'")]
-
-
-def number_rows(path: Path) -> tuple[list[list[str]], list[tuple[int, list[float]]]]:
-    """A text file of numbers: the words of each line above them, and each row with its line number.
-
-    `#` starts a comment. A file's name after a row's numbers is left out, and so are words after a whole pose.
-    """
-    above, rows = list[list[str]](), []
-    for index, line in enumerate(read_text(path).splitlines(), 1):
-        cells = _cells(content := _COMMENT.split(line)[0])
-        numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-        count, words = [*numeric, False].index(False), [word.lower() for word in _cells(line.strip().lstrip("#"))]
-        remark = count >= _POSE or re.search(r"\.[a-z]+$", content.strip(), re.IGNORECASE)
-        if count and (count == len(cells) or (remark and not any(numeric[count:]))):
-            try:
-                rows.append((index, [float(cell.replace(",", ".")) for cell in cells[:count]]))
-            except ValueError:
-                raise InputError(f"{path}: line {index}: write numbers with no grouping of thousands") from None
-        elif not rows and len(re.findall(r"(?<![\w.])\d[\d.]*", content)) < _POSE:  # A title, or the header.
-            above.append(words)
-        elif cells and words not in above:
-            raise InputError(f"{path}: line {index}: {cells[count]!r} is not a number")
-    if not rows:
-        raise InputError(f"{path} holds no numbers")
-    return above, rows
-
-
-def as_matrix(path: Path, rows: Sequence[tuple[int, list[float]]], columns: int, meaning: str) -> np.ndarray:
-    if wrong := next((row for row in rows if len(row[1]) != columns), None):
-        raise InputError(f"{path}: line {wrong[0]} has {len(wrong[1])} numbers, not {columns} ({meaning})")
-    return np.array([values for _, values in rows])
-
-
-def read_numbers(path: Path, count: int, meaning: str) -> np.ndarray:
-    """A file of exactly `count` numbers, on any number of lines."""
-    values = [value for _, row in number_rows(path)[1] for value in row]
-    if len(values) != count:
-        raise InputError(f"{path} has {len(values)} numbers, not {count} ({meaning})")
-    return np.array(values)
 
 
 def aligned(lines: list[list[str]]) -> list[str]:

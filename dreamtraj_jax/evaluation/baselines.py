@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from scipy.spatial.transform import Rotation
 
+from dreamtraj_jax.data.files import digest
 from dreamtraj_jax.data.poses import rigid
 from dreamtraj_jax.geometry import so3
 from dreamtraj_jax.geometry.tokens import apply_motion, motion
@@ -28,6 +29,7 @@ DESCRIPTIONS = {
 }
 _WORD_BINS, _CHUNK = 512, 1024
 _PENALTIES = np.geomspace(1e-3, 1e5, 17)
+_MOST_CANDIDATES = 20_000
 
 
 def static(true: np.ndarray) -> np.ndarray:
@@ -79,11 +81,18 @@ def constant_velocity(true: np.ndarray, known: int) -> np.ndarray:
 
 def nearest(true: np.ndarray, fold: np.ndarray, features: np.ndarray, known: int = 1) -> np.ndarray:
     """By the Euclidean distance between `features` (N, D). Of equals, the first is taken."""
-    lengths, chosen = np.square(features).sum(1), []
-    for rows in np.array_split(np.arange(len(fold)), -(-len(fold) // _CHUNK)):
-        distances = (lengths - 2 * features[rows] @ features.T).round(6 if features.dtype == "f" else 14)
-        chosen.append(np.where(fold[rows, None] == fold, np.inf, distances).argmin(1))
-    return _after(true, known, motion_features(true[:, known - 1 :])[np.concatenate(chosen)])
+    keys = np.array([digest(row, own) for row, own in zip(features, fold, strict=True)])
+    _, distinct, owner = np.unique(keys, return_index=True, return_inverse=True)
+    among = np.sort(distinct)
+    if len(among) > _MOST_CANDIDATES:  # So that the time is not quadratic. Each fold keeps its share.
+        share = -(-len(among) // _MOST_CANDIDATES)
+        among = np.sort(np.concatenate([among[fold[among] == own][::share] for own in np.unique(fold)]))
+    candidates, chosen = features[among], []
+    lengths = np.square(candidates).sum(1)
+    for rows in np.array_split(distinct, -(-len(distinct) // _CHUNK)):
+        distances = (lengths - 2 * features[rows] @ candidates.T).round(6 if features.dtype == "f" else 14)
+        chosen.append(among[np.where(fold[rows, None] == fold[among], np.inf, distances).argmin(1)])
+    return _after(true, known, motion_features(true[:, known - 1 :])[np.concatenate(chosen)[owner]])
 
 
 def ridge(true: np.ndarray, fold: np.ndarray, numbers: np.ndarray, words: np.ndarray, known: int = 1) -> np.ndarray:

@@ -10,15 +10,14 @@ import numpy as np
 
 from dreamtraj_jax.data.caveats import GESTURES
 from dreamtraj_jax.data.files import claim, lock, read_json, read_stamp
-from dreamtraj_jax.data.intervals import interval, resampled_medians
+from dreamtraj_jax.data.intervals import interval
 from dreamtraj_jax.data.tables import aligned, write_csv
-from dreamtraj_jax.evaluation.results import load_errors
+from dreamtraj_jax.evaluation.results import COMPARED, load_errors
 from dreamtraj_jax.evaluation.table import HEADINGS, TABLES, cells
 from dreamtraj_jax.evaluation.typesetting import write_table
 
 COMPARISON, PAIRED = "comparison.csv", "paired"
 _KIND, _SEED = "sweep", "train.seed"
-_COMPARED = ("ade_cm", "fde_cm", "rot_deg")
 
 Runs = Sequence[Mapping[str, np.ndarray]]  # The errors of each training seed's run.
 
@@ -51,7 +50,7 @@ def paired_change(runs: Runs, reference: Runs, metric: str) -> list[float] | Non
     """The change in `score` and its 95% interval, or None unless all have the same clips in the same folds."""
     if not all(np.array_equal(run[key], reference[0][key]) for run in (*runs, *reference) for key in ("id", "fold")):
         return None
-    new, old = (np.mean([resampled_medians(r[metric], r["group"]) for r in side], 0) for side in (runs, reference))
+    new, old = (np.mean([run[f"resampled_{metric}"] for run in side], 0) for side in (runs, reference))
     change, margin = (
         score(runs, metric) - score(reference, metric),
         _seed_margin(_medians(runs, metric), _medians(reference, metric)),
@@ -69,14 +68,14 @@ def _write_paired(out: Path, runs: Mapping[str, Mapping[str, Any]]) -> list[list
         own = variants.setdefault(label, [])
         own += [load_errors(out / folder)] if (out / folder / "metrics.json").exists() else []
     reference = next(iter(variants.values()))
-    shown = [["Variant", "Seeds", *(text for key in _COMPARED for text in (HEADINGS[key], "Change"))]]
+    shown = [["Variant", "Seeds", *(text for key in COMPARED for text in (HEADINGS[key], "Change"))]]
     exact: list[list[Any]] = [
-        ["variant", "seeds", *(k + e for k in _COMPARED for e in ("", "_change", "_low", "_high"))]
+        ["variant", "seeds", *(k + e for k in COMPARED for e in ("", "_change", "_low", "_high"))]
     ]
     for label, own in variants.items():
         shown.append([label, str(len(own))])
         exact.append([label, len(own)])
-        for metric in _COMPARED:
+        for metric in COMPARED:
             pairs = bool(own and reference and own is not reference)
             change = paired_change(own, reference, metric) if pairs else None
             said = "{:+.2f} ({:+.2f} to {:+.2f})".format(*change) if change else "other clips or folds" * pairs

@@ -72,7 +72,7 @@ def _score(records: Records, fold: np.ndarray, draws: np.ndarray) -> tuple[Resul
     others.update(zip([_BLIND], blind, strict=False))
     results = score_all(scorer, {name: records[name] for name in LABELS}, fold, predicted, samples, others)
     if (anchored := np.isfinite(records["anchor"]).all(1)).any():
-        first = anchor_pose(records["anchor"], records["intrinsics"])
+        first = np.where(anchored[:, None, None], anchor_pose(records["anchor"], records["intrinsics"]), true[:, 0])
         results.metrics["mask_anchor"] = scorer.summary(np.asarray(decode(tokens[0], first, *camera)), anchored)
     return results, {"poses": predicted, "samples": samples}
 

@@ -25,6 +25,10 @@ from dreamtraj_jax.evaluation.summary import Scorer
 from dreamtraj_jax.evaluation.table import TABLES
 
 _FOLDS, _DEPTH_CELLS = 5, 8
+_TRAINED_ON = (
+    "are of groups whose names the model was trained on, so THESE ARE NOT HELD-OUT SCORES, though the baselines' are."
+    " Use crossval, or other groups."
+)
 
 
 def _check_folder(out: Path) -> None:
@@ -174,8 +178,10 @@ def evaluate(
         "name": protocol_name,
         **{k: v for k, v in vars(protocol).items() if k != "privileges"},
     }
-    results.metrics["clips_too_short"] = short
+    results.metrics.update(clips_too_short=short, clips_trained_on=found.trained_on)
+    if found.trained_on:
+        results.metrics["notes"].insert(0, f"{found.trained_on} clips {_TRAINED_ON}")
     described = [protocol.describe()] * (protocol_name != DEFAULT) + [GESTURES] * found.gestures
-    results.metrics["notes"] += [*described, *_timing_notes(found, clips, protocol), *notes, *more]
+    results.metrics["notes"] += [*described, *_timing_notes(found, clips, protocol), *notes, *more, *found.notes]
     write_results(out, "Predictions", results, tracks[:, 0], true, lambda row: _example(clips[row]))
     return results.metrics

@@ -12,12 +12,14 @@ import numpy as np
 from dreamtraj_jax.data.caveats import source_caveats
 from dreamtraj_jax.data.errors import InputError, reading
 from dreamtraj_jax.data.files import FORMAT_VERSION, check_version, on_disk, replacing
+from dreamtraj_jax.data.intervals import resampled_medians
 from dreamtraj_jax.data.phrases import UNKNOWN, object_and_verb
 from dreamtraj_jax.data.tables import write_csv
 from dreamtraj_jax.evaluation.summary import Scorer, breakdown, summarise
 from dreamtraj_jax.evaluation.table import TABLES, write_tables
 
 ERRORS = "errors.npz"
+COMPARED = ("ade_cm", "fde_cm", "rot_deg")  # Between the runs of a sweep.
 LABELS = ("id", "group", "instruction", "object", "verb", "source")
 
 
@@ -31,6 +33,11 @@ def scored_clips(generated: np.ndarray, score_generated: bool) -> tuple[np.ndarr
     )
 
 
+def with_resamples(clips: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Adds the bootstrap's medians. They are stored, since each job of a sweep compares all the runs before it."""
+    return {**clips, **{f"resampled_{name}": resampled_medians(clips[name], clips["group"]) for name in COMPARED}}
+
+
 @dataclasses.dataclass(frozen=True)
 class Results:
     metrics: dict[str, Any]
@@ -41,9 +48,8 @@ class Results:
         write_csv(
             out / TABLES / "clips.csv", [self.clips, *zip(*(x.tolist() for x in self.clips.values()), strict=True)]
         )
-        columns: dict[str, Any] = self.clips
         with replacing(out / ERRORS) as partial:
-            np.savez(partial, format_version=FORMAT_VERSION, **columns)
+            np.savez(partial, format_version=FORMAT_VERSION, **with_resamples(self.clips))
 
 
 def load_errors(run: Path) -> dict[str, np.ndarray]:

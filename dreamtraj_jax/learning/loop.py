@@ -8,7 +8,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ import numpy as np
 from tqdm import tqdm
 
 from dreamtraj_jax.data.errors import InputError, Terminated
+from dreamtraj_jax.data.files import check_stamp, claim, exclusive
 from dreamtraj_jax.learning.checkpoints import Checkpoints
 from dreamtraj_jax.learning.curves import Curves
 from dreamtraj_jax.learning.layout import BY_MEMBER
-from dreamtraj_jax.learning.processes import is_first, on_any, on_first
+from dreamtraj_jax.learning.processes import is_first, on_any, on_first, together
 from dreamtraj_jax.learning.steps import Batches, State, Trainer
 
 CHECKPOINTS, CURVES = "checkpoints", "tensorboard"  # In the folder of a run.
@@ -58,6 +59,20 @@ def _noting_sigterm() -> Iterator[threading.Event]:
             previous = signal.signal(signal.SIGTERM, lambda *_: received.set())
             stack.callback(signal.signal, signal.SIGTERM, previous)
         yield received
+
+
+@contextlib.contextmanager
+def holding(out: Path, kind: str, settings: Mapping[str, Any], outputs: Sequence[str]) -> Iterator[None]:
+    """Claims a folder for one run, of whose processes all must have these settings."""
+    with contextlib.ExitStack() as stack:
+
+        def begin() -> None:
+            claim(out, kind, settings, [CHECKPOINTS, CURVES, *outputs])
+            stack.enter_context(exclusive(out))
+
+        on_first(begin)
+        together(lambda: check_stamp(out, kind, settings))
+        yield
 
 
 def _require_finite(tree: Any, step: int, checkpoints: Checkpoints) -> None:

@@ -15,12 +15,11 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.errors import about, reading
-from dreamtraj_jax.data.files import claim, exclusive
 from dreamtraj_jax.data.hub import weights_file
 from dreamtraj_jax.data.model_files import check_tensors, read_tensors
 from dreamtraj_jax.learning.checkpoints import Checkpoints
 from dreamtraj_jax.learning.layout import BY_CLIP, SHARED, Layout
-from dreamtraj_jax.learning.loop import CHECKPOINTS, CURVES, Plan, run_training, steps_at_a_time
+from dreamtraj_jax.learning.loop import CHECKPOINTS, CURVES, Plan, holding, run_training, steps_at_a_time
 from dreamtraj_jax.learning.optimizers import make_optimizer
 from dreamtraj_jax.learning.parameters import Parameters
 from dreamtraj_jax.learning.processes import on_first, together
@@ -99,14 +98,8 @@ def train_policy(demonstrations: Demonstrations, config: ConfigDict, out: Path) 
         for table, rows in read_ahead(turns, functools.partial(examples.batches, turns.step)):
             yield Batches(layout.put(table, SHARED), layout.put(rows, BY_CLIP))
 
-    with contextlib.ExitStack() as stack:
-
-        def begin() -> None:
-            claim(out, "policy", {**config.to_dict(), "machine": None, "execute": None}, [CHECKPOINTS, CURVES, *FILES])
-            stack.enter_context(exclusive(out))
-
-        on_first(begin)
-        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(out / CHECKPOINTS)))
+    stamp = {**config.to_dict(), "machine": None, "execute": None}
+    with holding(out, "policy", stamp, FILES), contextlib.closing(Checkpoints(out / CHECKPOINTS)) as checkpoints:
         step_bytes = settings.batch * sum(x.nbytes for x in examples.row(0, 0).values())
         like = examples.batches(steps_at_a_time(min(_TURN_BYTES / step_bytes, 20), settings.steps, checkpoints.step), 0)
         trainer = Trainer(

@@ -13,10 +13,10 @@ import jax
 from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.dataset import Records
-from dreamtraj_jax.data.files import check_stamp, claim, exclusive, read_json, write_json
+from dreamtraj_jax.data.files import read_json, write_json
 from dreamtraj_jax.data.weights import LOCATIONS
-from dreamtraj_jax.learning.loop import CHECKPOINTS, CURVES
-from dreamtraj_jax.learning.processes import on_first, together
+from dreamtraj_jax.learning.loop import holding
+from dreamtraj_jax.learning.processes import on_first
 from dreamtraj_jax.reader.objective import training_dtype
 
 RUN_FILE = "run.json"
@@ -50,15 +50,12 @@ def run_folder(
         "processes": jax.process_count(),
         "dtype": training_dtype(config),
     }
-    with contextlib.ExitStack() as stack:
 
-        def begin() -> None:
-            claim(out, kind, settings, [CHECKPOINTS, CURVES, RUN_FILE, *outputs])
-            stack.enter_context(exclusive(out))
-            machines = read_json(out / RUN_FILE)["machines"] if (out / RUN_FILE).exists() else []
-            if machine not in machines:
-                write_json(out / RUN_FILE, {"config": full_config(config, records), "machines": [*machines, machine]})
+    def note_machine() -> None:
+        machines = read_json(out / RUN_FILE)["machines"] if (out / RUN_FILE).exists() else []
+        if machine not in machines:
+            write_json(out / RUN_FILE, {"config": full_config(config, records), "machines": [*machines, machine]})
 
-        on_first(begin)
-        together(lambda: check_stamp(out, kind, settings))  # Every process has the same records and config.
+    with holding(out, kind, settings, [RUN_FILE, *outputs]):
+        on_first(note_machine)
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ class Model:
     weights_digest: str  # Of the backbone that made the records.
     duration_s: float | None  # The training clips' median, if any had one.
     spread_scale: list[list[float]] | None = None  # (T, 2); see `dreamtraj_jax.evaluation.spread`.
+    learnt_from: Sequence[str] = ()  # The `digest` of each training group's name.
 
     def draws(self, features: Features, names: np.ndarray | None = None) -> np.ndarray:
         """Samples of pose tokens (N, K, T, 9) for raw readouts. Clips share their noise unless `names` (N,) differ."""
@@ -51,8 +53,8 @@ class Model:
 
     def save(self, folder: Path, layout: str = model_files.FLAX) -> None:
         tensors = {**self.parameters, **{f"normaliser.{k}": v for k, v in self.normaliser._asdict().items()}}
-        described = {name: getattr(self, name) for name in ("config", "weights_digest", "duration_s", "spread_scale")}
-        description = {"network": dataclasses.asdict(self.network), **described}
+        described = {name: getattr(self, name) for name in model_files.KEYS}
+        description = described | {"network": dataclasses.asdict(self.network)}
         model_files.write_model(folder, layout, description, jax.device_get(tensors))
 
 

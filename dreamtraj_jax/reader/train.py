@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from dreamtraj_jax.data.dataset import Records
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.files import digest
 from dreamtraj_jax.data.folds import assign_folds
 from dreamtraj_jax.data.model_files import DESCRIPTION, FLAX
 from dreamtraj_jax.evaluation import spread
@@ -50,6 +51,11 @@ def error_ratios(model: Model, records: Records, wanted: np.ndarray) -> np.ndarr
     return np.concatenate(ratios)
 
 
+def _unseen(records: Records, config: ConfigDict) -> np.ndarray:
+    """The clips that can show a Reader's error: recorded ones, that neither chose its taps nor taught its backbone."""
+    return np.asarray(~records["generated"] & ~np.isin(records["group"], config.crossval.chosen_on))
+
+
 def _held_out(records: Records, config: ConfigDict) -> np.ndarray:
     """Whole groups, or none if they would be too few to calibrate on."""
     groups = len(np.unique(records["group"]))
@@ -57,7 +63,7 @@ def _held_out(records: Records, config: ConfigDict) -> np.ndarray:
         return np.zeros(len(records), bool)
     parts = min(max(_FEWEST_GROUPS, len(records) // _MOST_HELD_OUT), groups)
     held_out = assign_folds(records["group"], parts, config.crossval.seed) == 0
-    return held_out & ((held_out & ~records["generated"]).sum() >= spread.FEWEST_CLIPS)
+    return held_out & ((held_out & _unseen(records, config)).sum() >= spread.FEWEST_CLIPS)
 
 
 def train(records: Records, config: ConfigDict, out: Path) -> Model:
@@ -77,11 +83,12 @@ def train(records: Records, config: ConfigDict, out: Path) -> Model:
                 full_config(config, records),
                 records.settings["weights_digest"],
                 round(float(np.median(durations)), 6) if len(durations) else None,
+                learnt_from=sorted(map(digest, set(records["group"].tolist()))),
             )
             for member in range(len(trains))
         )
         if twin:
-            ratios = error_ratios(twin[0], records, held_out & ~records["generated"])
+            ratios = error_ratios(twin[0], records, held_out & _unseen(records, config))
             model = dataclasses.replace(model, spread_scale=spread.calibration(ratios).astype(float).round(4).tolist())
         on_first(lambda: model.save(out))
     return model

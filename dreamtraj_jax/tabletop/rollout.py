@@ -12,11 +12,11 @@ import numpy as np
 from tqdm import tqdm
 
 from dreamtraj_jax.data.clips import GESTURE
-from dreamtraj_jax.data.errors import noting
+from dreamtraj_jax.data.errors import InputError, noting
 from dreamtraj_jax.data.files import claim, exclusive, read_json, write_json
 from dreamtraj_jax.data.intervals import rates, shown
 from dreamtraj_jax.data.videos import write_video
-from dreamtraj_jax.policy.interface import FINISHED, STEP_S, Controller, Policy
+from dreamtraj_jax.policy.interface import FINISHED, STEP_S, Controller, Observation, Policy
 from dreamtraj_jax.tabletop.episodes import Episode, Stream
 from dreamtraj_jax.tabletop.tasks import RELATIONS
 from dreamtraj_jax.tabletop.trials import SPLITS, TOLERANCE, Attempt, expert, trial, trial_name
@@ -27,7 +27,7 @@ _SUCCESS = {"pick": "picked", "place": "placed"}
 
 
 def _attempt(controller: Controller | None, episode: Episode, video: Path | None) -> dict[str, Any]:
-    """A controller that refuses a scene stands still, and so fails it."""
+    """A controller that refuses a scene, or whose actions are not finite, stops there and fails it."""
     attempt, frames, refusal = Attempt(episode), [], dict[str, str]()
     briefing, start = attempt.briefing(), time.perf_counter()
     policy: Policy = lambda _: FINISHED  # noqa: E731
@@ -35,12 +35,21 @@ def _attempt(controller: Controller | None, episode: Episode, video: Path | None
         policy = controller.plan(briefing) if controller else expert(episode)
     seconds = time.perf_counter() - start
 
+    def guarded(now: Observation) -> np.ndarray:
+        with noting(refusal, "refused"):
+            if not np.isfinite(actions := policy(now)).all():
+                raise InputError("the controller's actions are not finite")
+            return actions
+        return FINISHED
+
     def film() -> None:
         if video:
             frames.append(attempt.robot.observe(_VIDEO_SIZE).image)
 
     film()
-    verdict = attempt.run(policy, controller.image_size if controller else 1, film)
+    verdict = attempt.run(guarded, controller.image_size if controller else 1, film)
+    if refusal:
+        verdict = dataclasses.replace(verdict, picked=False, placed=False)
     film()
     if video:
         write_video(video, frames, 1 / STEP_S)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 import json
-import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
+import joblib
 from tqdm import tqdm
 
 from dreamtraj_jax.data.caveats import SIMULATED
 from dreamtraj_jax.data.clips import GESTURE
 from dreamtraj_jax.data.files import FORMAT_VERSION, claim, exclusive, write_text
+from dreamtraj_jax.data.images import save_image
 from dreamtraj_jax.data.manifest import MANIFEST_NAMES
 from dreamtraj_jax.data.poses import save_array
 from dreamtraj_jax.data.takes import INTRINSICS
@@ -33,10 +32,8 @@ def _save(out: Path, episode: Episode) -> dict[str, Any]:
     files = {field: f"{field}/{episode.id}.{suffix}" for field, suffix in _FILES.items()}
     if not all((out / name).exists() for name in files.values()):
         frames = episode.film()
-        Image.fromarray(frames.rgb[0]).save(out / files["image"])
-        Image.fromarray(np.where(frames.block[0] == episode.task.mover, 255, 0).astype(np.uint8)).save(
-            out / files["mask"]
-        )
+        save_image(out / files["image"], frames.rgb[0])
+        save_image(out / files["mask"], frames.block[0] == episode.task.mover)
         save_array(out / files["depth"], frames.depth[0])
         save_array(out / files["poses"], episode.poses)
         # Last, so that it vouches for the others.
@@ -61,9 +58,7 @@ def save_episodes(out: Path, some: Iterable[Episode], count: int, settings: Mapp
     """Writes the first `count` as clips and returns the path of their manifest."""
     manifest = out / MANIFEST_NAMES[0]
     claim(out, "clips", {"count": count, **settings}, [manifest.name, *_FILES])
-    with exclusive(out), ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        for field in _FILES:
-            (out / field).mkdir(exist_ok=True)
+    with exclusive(out), ThreadPoolExecutor(min(joblib.cpu_count(), 4)) as pool:
         saved = pool.map(functools.partial(_save, out), itertools.islice(some, count))
         rows = list(tqdm(saved, "simulate", count, unit="clip", mininterval=2))
         if not manifest.exists():  # It may have been edited since.

@@ -106,8 +106,6 @@ class Attempt:
     def run(self, policy: Policy, image_size: int, after_step: Callable[[], object] = lambda: None) -> Verdict:
         """Until the policy has finished or its time is up. The gripper then stays as it is while the blocks settle."""
         while self.steps < MOST_STEPS and len(actions := policy(self.robot.observe(image_size))):
-            if not np.isfinite(actions).all():
-                break
             for action in actions[: MOST_STEPS - self.steps]:
                 self.act(action)
                 after_step()

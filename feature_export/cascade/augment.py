@@ -22,7 +22,7 @@ from feature_export.cascade import outside
 from feature_export.cascade.extraction import Extracted, extract, screen
 from feature_export.cascade.futures import Future, Futures, Start
 from feature_export.cascade.jobs import Job, begin, work_through
-from feature_export.wan.sampler import FRAMES
+from feature_export.wan.codec import FRAMES
 
 SCREENED = "screened.csv"
 _INHERITED = (

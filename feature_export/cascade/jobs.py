@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from dreamtraj_jax.data.clips import Clip, clip_digest
 from dreamtraj_jax.data.errors import InputError, noting, together_or_alone
 from dreamtraj_jax.data.files import FAILURES, STAMP, claim, read_json, safe_name, write_json
 from feature_export.cascade.futures import Futures, Start
-from feature_export.pretrained import backbone_settings
+from feature_export.pretrained import video_settings
 from feature_export.wan.backbone import AT_A_TIME
 
 FUTURES = "futures"
@@ -59,9 +58,7 @@ def begin(out: Path, kind: str, config: ConfigDict, outputs: Sequence[str], **se
     futures = Futures(config, out / FAILURES)
     if not (out / STAMP).exists():
         _ = futures.backbone
-    claim(
-        out, kind, {**backbone_settings(config), "cascade": config.cascade.to_dict(), **settings}, [FUTURES, *outputs]
-    )
+    claim(out, kind, video_settings(config) | settings, [FUTURES, *outputs])
     return futures
 
 
@@ -70,6 +67,8 @@ def work_through(
 ) -> dict[str, str]:
     """Generates each job's video and saves what `finish` makes of it. Gives why each failed clip failed."""
     due, failures = [job for job in jobs if job.outcome() is None], dict[str, str]()
+    clips = {job.clip.id: job.clip for job in due}
+    start_of = functools.lru_cache(1)(lambda name: futures.start(clips[name]))  # A clip's seeds may span two turns.
 
     def generate(ready: Sequence[tuple[Job, Start]]) -> list[np.ndarray]:
         return futures.generate([start for _, start in ready], [job.seed for job, _ in ready])
@@ -77,11 +76,10 @@ def work_through(
     with tqdm(desc="generate", total=len(jobs), initial=len(jobs) - len(due), unit="video", mininterval=2) as progress:
         for place in range(0, len(due), AT_A_TIME):
             some, ready = due[place : place + AT_A_TIME], []
-            for name, own in itertools.groupby(some, lambda job: job.clip.id):
-                first, *others = own
-                with noting(failures, name):
-                    start = futures.start(first.clip)
-                    ready += [(job, start) for job in (first, *others)]
+            for job in some:
+                if job.clip.id not in failures:
+                    with noting(failures, job.clip.id):
+                        ready.append((job, start_of(job.clip.id)))
             for (job, start), video in zip(ready, together_or_alone(generate, ready), strict=True):
                 with noting(failures, job.clip.id):
                     job.save(finish(job, start, video()))

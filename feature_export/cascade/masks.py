@@ -46,8 +46,8 @@ def follow_by_colour(frames: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 class Sam2Follower:
-    def __init__(self, name: str) -> None:
-        with about("cascade.segmenter", ModelUnavailable):
+    def __init__(self, name: str, key: str = "cascade.segmenter") -> None:
+        with about(key, ModelUnavailable):
             self._model = load_strictly(transformers.Sam2VideoModel, model_folder(name), torch.float32)
         self._model.to(default_device())
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data import images, tables
+from dreamtraj_jax.data import images, number_files
 from dreamtraj_jax.data.errors import InputError, about
 from dreamtraj_jax.data.files import write_text
 from dreamtraj_jax.data.importing.sources import numbered, unbroken
@@ -34,6 +34,6 @@ def take_back(folder: Path, start: Start) -> tuple[Future, np.ndarray]:
     files = unbroken(folder / POSES, [".txt"]).values()
     if len(files) != len(frames):
         raise InputError(f"{folder / POSES} has {len(files)} poses, but {folder / 'rgb'} has {len(frames)} frames")
-    poses = np.reshape([tables.read_numbers(file, 16, "a pose, row by row") for file in files], (-1, 4, 4))
+    poses = np.reshape([number_files.read_numbers(file, 16, "a pose, row by row") for file in files], (-1, 4, 4))
     with about(folder / POSES):
         return Future(frames, masks.max(-1) > 0, [start.depth]), checked(poses)

@@ -24,26 +24,23 @@ from dreamtraj_jax.data.files import digest, file_size, write_bytes
 from dreamtraj_jax.data.footage import Film
 from dreamtraj_jax.data.phrases import deictic
 from feature_export.framing import Framing
-from feature_export.pocket.autoencoder import StillAutoencoder
-from feature_export.pocket.experts import still_condition
 from feature_export.training.objective import Videos, moving_cells
-from feature_export.wan import sampler
+from feature_export.wan.codec import FRAMES, Codec
 from feature_export.wan.prompts import encode_prompt, padded
 
 
 class Example(NamedTuple):
-    frames: Sequence[np.ndarray] | np.ndarray  # 49 of uint8 (H, W, 3); for pocket's VAE, every fourth will do.
+    frames: Sequence[np.ndarray] | np.ndarray  # Of uint8 (H, W, 3).
     instruction: str
     gesture: np.ndarray | None  # The pixels `this` and `there`, (2, 2).
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    read: Callable[[int], Example]
+    read: Callable[[int, int], Example]  # Given its number, and every how many of its 49 frames are wanted.
     count: int
     pointed: Sequence[int]  # Those with a gesture. The first stage uses the others too.
     identity: str  # Changes with them.
-    keyframes_only: bool = False
     groups: Sequence[str] = ()
 
 
@@ -60,45 +57,21 @@ def of_clips(path: Path) -> Examples:
     if failures:
         raise failed_clips(failures, len(clips), f"Mend or remove them in {path}.")
 
-    def read(index: int) -> Example:
+    def read(index: int, stride: int) -> Example:
         with about(f"{path}: clip {(clip := clips[index]).id!r}"):
-            return Example(list(Film(clip).evenly(sampler.FRAMES)), clip.instruction, gestures.get(index))
+            return Example(list(Film(clip).evenly((FRAMES - 1) // stride + 1)), clip.instruction, gestures.get(index))
 
     def identity(clip: Clip) -> str:
         video, start, end = clip.footage.video, clip.footage.video_start, clip.footage.video_end
         return repr((clip_digest(clip), video and file_size(video), start, end))
 
     groups = sorted({clip.group for clip in clips})
-    return Examples(read, len(clips), list(gestures), digest(*map(identity, clips)), groups=groups)
-
-
-Encoder = Callable[[Tensor], tuple[Tensor, Tensor]]  # Frames in [-1, 1], (T, 3, H, W), to latents and the condition.
-
-
-def stock_encoder(pipeline: WanImageToVideoPipeline) -> Encoder:
-    return lambda pixels: (
-        sampler.encode(pipeline, pixels.transpose(0, 1)[None]),
-        sampler.encode_condition(pipeline, pixels[:1]),
-    )
-
-
-def still_encoder(pipeline: WanImageToVideoPipeline) -> Encoder:
-    """For pocket's VAE alone, and every fourth frame: the stock encoder's result, many times faster."""
-    still = StillAutoencoder(pipeline.vae, trained=True).to(pipeline.vae.device)
-
-    def encode(pixels: Tensor) -> tuple[Tensor, Tensor]:
-        frames = torch.cat([pixels, torch.zeros_like(pixels[:1])]).contiguous().to(pipeline.vae.device)
-        latents = sampler.normalised(pipeline, still.encode(frames).transpose(0, 1)[None])
-        return latents[:, :, :-1], still_condition(latents[:, :, :-1], latents[0, :, -1])
-
-    return encode
+    return Examples(read, len(clips), list(gestures), digest(*map(identity, clips)), groups)
 
 
 class Store:
-    """`pointed` are the numbers of the examples that have a gesture."""
-
-    def __init__(self, folder: Path, count: int, pointed: Sequence[int], text_length: int) -> None:
-        self._folder, self.count, self.pointed, self._text_length = folder, count, pointed, text_length
+    def __init__(self, folder: Path, examples: Examples, text_length: int) -> None:
+        self._folder, self.examples, self._text_length = folder, examples, text_length
 
     def _file(self, name: object) -> Path:
         return self._folder / f"{name}.safetensors"
@@ -112,17 +85,16 @@ class Store:
             return safetensors.torch.load_file(self._file(name))
 
     @torch.no_grad()
-    def fill(
-        self, example: Callable[[int], Example], pipeline: WanImageToVideoPipeline, framing: Framing, encode: Encoder
-    ) -> None:
+    def fill(self, pipeline: WanImageToVideoPipeline, framing: Framing, codec: Codec) -> None:
         """Encodes those that an earlier run did not."""
         text = functools.lru_cache(64)(functools.partial(encode_prompt, pipeline, length=self._text_length))
         self._write("empty", {"text": text("")})
-        missing = [index for index in range(self.count) if not self._file(index).exists()]
+        missing = [index for index in range(self.examples.count) if not self._file(index).exists()]
         for index in tqdm(missing, "encode", unit="video", mininterval=10):
-            frames, instruction, gesture = example(index)
+            frames, instruction, gesture = self.examples.read(index, codec.stride)
             pixels = 2 * framing.pixels(list(map(Image.fromarray, frames))) - 1
-            latents, condition = (x[0].half() for x in encode(pixels))
+            latents = codec.encode(pixels.transpose(0, 1)[None])[0].half()
+            condition = codec.condition(pixels[:1])[0].half()
             keyframes = pixels[:: (len(pixels) - 1) // (latents.shape[1] - 1)]
             tensors = {"latents": latents, "condition": condition, "moving": moving_cells(keyframes, latents.shape[2:])}
             tensors |= {"text": text(instruction), "deictic": text(deictic(instruction))}

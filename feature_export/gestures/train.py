@@ -18,11 +18,12 @@ from dreamtraj_jax.data.files import claim, exclusive, write_json
 from feature_export.backbone import default_device
 from feature_export.framing import wan_framing
 from feature_export.gestures.branch import Branch, save_branches
-from feature_export.gestures.examples import Examples, Store, still_encoder, stock_encoder
+from feature_export.gestures.examples import Examples, Store
 from feature_export.pretrained import LEARNT, groups_learnt, video_model_digest
 from feature_export.training.blocks import optimizers, quicken
 from feature_export.training.fit import fit
 from feature_export.training.objective import flow_loss, noise_between
+from feature_export.wan.codec import codec_of
 from feature_export.wan.loading import experts_of, load_pipeline
 
 WEIGHTS, BRANCH, _WORK = "weights", "branch", "work"
@@ -38,9 +39,9 @@ class _Stages:
         self._noise = dict(zip(experts_of(pipeline), ranges, strict=True))
 
     def _loss(self, expert: WanTransformer3DModel, branch: Branch | None, step: int) -> Tensor:
-        settings = self._config.examples
+        settings, examples = self._config.examples, self._store.examples
         frame_count = settings.frame_counts[step % len(settings.frame_counts)]
-        among, count = self._store.pointed if branch else range(self._store.count), settings.frames // frame_count
+        among, count = examples.pointed if branch else range(examples.count), settings.frames // frame_count
         videos, points = self._store.draw([among[i] for i in torch.randint(len(among), (count,))], settings)
         steering = functools.partial(branch.steering, points) if branch and points is not None else None
         low, high = self._noise[expert]
@@ -88,10 +89,9 @@ class _Stages:
 
 
 def _encoded(examples: Examples, pipeline: WanImageToVideoPipeline, export: ConfigDict, folder: Path) -> Store:
-    store, encoders = Store(folder, examples.count, examples.pointed, export.text_length), nn.ModuleList()
-    encoders.extend([pipeline.vae, pipeline.text_encoder]).to(default_device())
-    encoder = (still_encoder if examples.keyframes_only else stock_encoder)(pipeline)
-    store.fill(examples.read, pipeline, wan_framing(pipeline, export), encoder)
+    store, codec = Store(folder, examples, export.text_length), codec_of(pipeline)
+    encoders = nn.ModuleList([codec.vae, pipeline.text_encoder]).to(default_device())
+    store.fill(pipeline, wan_framing(pipeline, export), codec)
     encoders.cpu()
     return store
 

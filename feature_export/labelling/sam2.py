@@ -23,7 +23,7 @@ class BySam2:
 
     @functools.cached_property
     def _follower(self) -> Sam2Follower:
-        return Sam2Follower(self._model)
+        return Sam2Follower(self._model, "grounding.segmenter")
 
     def outline(self, frames: np.ndarray, grasp: Grasp, placed: Placement) -> np.ndarray:
         image = Image.fromarray(frames[0])

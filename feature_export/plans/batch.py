@@ -30,7 +30,7 @@ from feature_export.plans.outcome import outcome
 from feature_export.pretrained import groups_learnt
 from feature_export.queries import bare_query
 from feature_export.wan.backbone import AT_A_TIME
-from feature_export.wan.sampler import FRAMES
+from feature_export.wan.codec import FRAMES
 
 METRICS, SCORES, PLANS = "metrics.json", "scores.csv", "plans"
 _COLUMNS = ("psnr", "ssim", "reached", "others_stay", "success")

@@ -10,7 +10,7 @@ from transformers import UMT5EncoderModel
 
 from feature_export.pocket.architecture import BOUNDARY, SHIFT
 from feature_export.training.objective import Videos, noise_between
-from feature_export.wan.sampler import with_known_frame
+from feature_export.wan.codec import still_condition
 
 _MOVING_WEIGHT = 9.0
 _TEXT_DROPOUT = 0.05  # Trains the empty prompt that guidance needs.
@@ -48,10 +48,5 @@ def draw(videos: EncodedVideos, text_encoder: UMT5EncoderModel, frame_count: int
     words = videos.words[torch.where(torch.rand(len(rows)) < _TEXT_DROPOUT, -1, rows)].to(text_encoder.device)
     text = text_encoder(words, words > 0).last_hidden_state * (words > 0)[..., None]
     weights = torch.where(videos.moving[rows], _MOVING_WEIGHT, 1.0)
-    return Videos(latents, still_condition(latents, videos.blank), text, weights)
-
-
-def still_condition(latents: Tensor, blank: Tensor) -> Tensor:
-    """What `encode_condition` gives for the first frames of latents (B, C, T, h, w), with no pass of the VAE."""
-    later = blank[None, :, None].expand_as(latents[:, :, 1:])
-    return with_known_frame(torch.cat([latents[:, :, :1], later], 2), 4)
+    condition = still_condition(latents[:, :, :1], videos.blank[None, :, None], latents.shape[2])
+    return Videos(latents, condition, text, weights)

@@ -16,24 +16,24 @@ from tqdm import tqdm
 
 from dreamtraj_jax.data.errors import reading, writing
 from dreamtraj_jax.data.files import claim, exclusive, replacing
+from dreamtraj_jax.data.poses import TOKENS
 from dreamtraj_jax.data.videos import resized
 from feature_export.backbone import default_device
 from feature_export.pocket import architecture, experts
-from feature_export.pocket.autoencoder import StillAutoencoder, to_pixels, train_autoencoder
+from feature_export.pocket.autoencoder import to_pixels, train_autoencoder
 from feature_export.training.blocks import optimizers, quicken
 from feature_export.training.fit import fit
 from feature_export.training.objective import flow_loss, moving_cells
+from feature_export.wan.still import StillAutoencoder
 
 Video = tuple[np.ndarray, str]  # Every fourth frame as uint8 (13, H, W, 3), and the instruction.
-
-_KEYFRAMES = 13
 
 
 def _stored_videos(videos: Iterable[Video], count: int, work: Path) -> tuple[np.ndarray, list[str]]:
     frames_file, text_file = work / "videos.npy", work / "instructions.json"
     if not text_file.exists():
         size, instructions = architecture.SIZE, []
-        header = {"descr": "|u1", "fortran_order": False, "shape": (count, _KEYFRAMES, size, size, 3)}
+        header = {"descr": "|u1", "fortran_order": False, "shape": (count, TOKENS, size, size, 3)}
         with replacing(frames_file) as path, path.open("wb") as file:  # A mapped file would crash on a full disk.
             np.lib.format.write_array_header_1_0(file, header)
             for _, (frames, instruction) in zip(tqdm(range(count), "videos"), videos, strict=False):
@@ -85,9 +85,7 @@ def _train(videos: Iterable[Video], config: ConfigDict, work: Path) -> WanImageT
     torch.manual_seed(0)
     vae = architecture.new_vae()
     still = StillAutoencoder(vae).to(device)
-    if config.compile:
-        still.compile()
-    train_autoencoder(still, frames, config.vae_steps, work / "autoencoder.pt", config.bfloat16)
+    train_autoencoder(still, frames, config, work / "autoencoder.pt")
 
     tokenizer = architecture.word_tokenizer(instructions)
     words = tokenizer([*instructions, ""], padding="max_length", max_length=architecture.TEXT_LENGTH).input_ids

@@ -17,7 +17,7 @@ _CHANGED = 40  # A pixel has moved once a colour channel differs by this much, o
 
 class Videos(NamedTuple):
     latents: Tensor  # Normalised, (B, C, T, h, w).
-    condition: Tensor  # As `encode_condition` gives it.
+    condition: Tensor  # As `Codec.condition` gives it.
     text: Tensor  # (B, L, E)
     weights: Tensor  # Of each cell in the loss, (B, T, h, w).
 

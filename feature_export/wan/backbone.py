@@ -22,9 +22,10 @@ from feature_export.gestures.branch import load_branches
 from feature_export.instruction import SentenceEncoder
 from feature_export.pretrained import branch_folder, video_model_digest
 from feature_export.readout import object_patches, steady_channels
+from feature_export.wan.codec import codec_of
 from feature_export.wan.loading import experts_of, load_pipeline
 from feature_export.wan.prompts import encode_prompt, padded
-from feature_export.wan.sampler import Denoising, Steering, decode, encode_condition, expert_at, new_scheduler
+from feature_export.wan.sampler import Denoising, Steering, expert_at, new_scheduler
 from feature_export.wan.taps import check_taps, read_pass
 
 AT_A_TIME = 8  # Videos for which a large model moves to the GPU once.
@@ -37,7 +38,7 @@ class WanBackbone:
         self._pipeline, self._settings, self._machine, self._device = pipeline, settings, machine, device
         self._experts = self._expert_of_each_step(settings)[: settings.read_step + 1]
         check_taps(self._experts[-1], settings)
-        self._framing, self._branches = wan_framing(pipeline, settings), {}
+        self._framing, self._codec, self._branches = wan_framing(pipeline, settings), codec_of(pipeline), {}
         if settings.gestures:
             with about("export.gestures"):
                 experts, folder = experts_of(pipeline), branch_folder(settings.gestures)
@@ -86,7 +87,7 @@ class WanBackbone:
         return lambda expert, *inputs: self._branches[expert].steering(points, expert, *inputs)
 
     def _condition(self, queries: Sequence[Query]) -> Tensor:
-        return encode_condition(self._pipeline, 2 * self._framing.pixels([query.image for query in queries]) - 1)
+        return self._codec.condition(2 * self._framing.pixels([query.image for query in queries]) - 1)
 
     def _begin(self, queries: Sequence[Query], condition: Tensor, settings: ConfigDict) -> Denoising:
         text, negative = self._text([query.instruction for query in queries]), self._text([settings.negative_prompt])
@@ -117,7 +118,7 @@ class WanBackbone:
         batches = self._framing.batches(queries, self._machine.export_batch)
         grouped = [[queries[index] for index in batch] for batch in batches]
         self._encode_prompts([self._settings.negative_prompt, *(query.instruction for query in queries)])
-        with self._on_device(self._pipeline.vae):
+        with self._on_device(self._codec.vae):
             states = [self._begin(group, self._condition(group), self._settings) for group in grouped]
         reads: list[list[tuple[Tensor, Tensor]]] = [[] for _ in batches]
         for expert, run in itertools.groupby(range(len(self._experts)), self._experts.__getitem__):
@@ -138,7 +139,7 @@ class WanBackbone:
         """A video, uint8 (49, H, W, 3), for each query. Its `changes` to the settings may differ only in the seed."""
         each = [ConfigDict({**self._settings, **own}) for own in changes]
         self._encode_prompts([self._settings.negative_prompt, *(query.instruction for query in queries)])
-        with self._on_device(self._pipeline.vae):
+        with self._on_device(self._codec.vae):
             conditions = {key: self._condition([query]) for key, query in {id(q): q for q in queries}.items()}
         states = [self._begin([q], conditions[id(q)], settings) for q, settings in zip(queries, each, strict=True)]
         for expert, run in itertools.groupby(self._expert_of_each_step(each[0])):
@@ -147,8 +148,8 @@ class WanBackbone:
                     state.advance(expert)
         for query in queries:
             self.forget(query.instruction)
-        with self._on_device(self._pipeline.vae):
-            return [decode(self._pipeline, state.video_latents())[0] for state in states]
+        with self._on_device(self._codec.vae):
+            return [self._codec.decode(state.video_latents())[0] for state in states]
 
 
 def sampler_settings(config: ConfigDict, seeds: Sequence[int]) -> list[dict[str, Any]]:

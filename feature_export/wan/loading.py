@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from ml_collections import ConfigDict
 from transformers import AutoTokenizer, UMT5EncoderModel
 
 from dreamtraj_jax.data.errors import InputError, about, reading, some
+from dreamtraj_jax.data.files import load_json
 from dreamtraj_jax.data.hub import weights_file
 from feature_export.pretrained import load_strictly, model_folder
 from feature_export.wan.sampler import new_scheduler
@@ -40,7 +40,7 @@ def load_pipeline(settings: ConfigDict) -> WanImageToVideoPipeline:
     """The pipeline of `settings.weights`, on the CPU."""
     folder, dtype = model_folder(settings.weights), getattr(torch, settings.dtype)
     with reading(folder, "a diffusers Wan pipeline"):
-        index = json.loads((folder / "model_index.json").read_bytes())
+        index = load_json(folder / "model_index.json")
         experts = {}
         for name, lora in _LORAS.items():
             if index.get(name, [None])[0]:
@@ -67,8 +67,7 @@ def experts_of(pipeline: WanImageToVideoPipeline) -> list[WanTransformer3DModel]
 
 
 def _described(settings: ConfigDict, file: str) -> dict[str, Any]:
-    with reading(path := model_folder(settings.weights) / file, "JSON"):
-        return dict(json.loads(path.read_bytes()))
+    return dict(load_json(model_folder(settings.weights) / file))
 
 
 def attention_heads(settings: ConfigDict) -> list[tuple[int, int]]:

@@ -13,10 +13,8 @@ from diffusers import UniPCMultistepScheduler, WanImageToVideoPipeline, WanTrans
 from ml_collections import ConfigDict
 from torch import Tensor
 
-from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.poses import TOKENS
 
-FRAMES = 49
 # Given an expert, the noisy latents and the condition, steers the expert's passes while its context lasts.
 Steering = Callable[[WanTransformer3DModel, Tensor, Tensor], contextlib.AbstractContextManager[object]]
 
@@ -33,49 +31,6 @@ def expert_at(pipeline: WanImageToVideoPipeline, timestep: Tensor) -> WanTransfo
     boundary = pipeline.config.boundary_ratio
     high_noise = boundary is None or timestep >= boundary * pipeline.scheduler.config.num_train_timesteps
     return pipeline.transformer if high_noise else pipeline.transformer_2
-
-
-def _statistics(pipeline: WanImageToVideoPipeline, latents: Tensor) -> list[Tensor]:
-    return [latents.new_tensor(pipeline.vae.config[f"latents_{name}"])[:, None, None, None] for name in ("mean", "std")]
-
-
-def decode(pipeline: WanImageToVideoPipeline, latents: Tensor) -> np.ndarray:
-    """Videos as uint8 (B, 49, H, W, 3)."""
-    mean, std = _statistics(pipeline, latents)
-    pixels = pipeline.vae.decode(latents * std + mean).sample.permute(0, 2, 3, 4, 1)
-    if not pixels.isfinite().all():
-        raise InputError("the generated video is not finite")
-    return (127.5 * (pixels.clamp(-1, 1) + 1)).round().byte().cpu().numpy()
-
-
-def encode(pipeline: WanImageToVideoPipeline, video: Tensor) -> Tensor:
-    """Pixels in [-1, 1], (B, 3, T, H, W), as normalised latents."""
-    return normalised(pipeline, pipeline.vae.encode(video.to(pipeline.vae.device)).latent_dist.mode())
-
-
-def normalised(pipeline: WanImageToVideoPipeline, latents: Tensor) -> Tensor:
-    mean, std = _statistics(pipeline, latents)
-    return (latents - mean) * (1 / std)
-
-
-def with_known_frame(latents: Tensor, channels: int) -> Tensor:
-    """Puts channels in front that mark the first frame."""
-    known = latents.new_zeros(len(latents), channels, *latents.shape[2:])
-    known[:, :, 0] = 1
-    return torch.cat([known, latents], 1)
-
-
-def encode_condition(pipeline: WanImageToVideoPipeline, pixels: Tensor) -> Tensor:
-    """First frames in [-1, 1], (B, 3, H, W), as what conditions the transformer.
-
-    For an I2V model that is the channels (B, 4 + C, 13, h, w) that join the noisy latent. TI2V instead takes the clean
-    latent (B, C, 1, h, w) in place of its first noisy frame.
-    """
-    if pipeline.config.expand_timesteps:
-        return encode(pipeline, pixels[:, :, None])
-    # The grey frames must go through the VAE with the image: their latents depend on it, and are not zero.
-    video = torch.nn.functional.pad(pixels[:, :, None].to(pipeline.vae.device), (0, 0, 0, 0, 0, FRAMES - 1))
-    return with_known_frame(encode(pipeline, video), pipeline.vae.config.scale_factor_temporal)
 
 
 def replaces_first_frame(condition: Tensor) -> bool:

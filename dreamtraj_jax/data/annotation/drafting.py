@@ -58,11 +58,11 @@ def _context(row: Row, ringed: bool) -> str:
     )
 
 
-def wants_draft(row: Row, redraft: bool) -> bool:
+def _wants_draft(row: Row, model: str, redraft: bool) -> bool:
     """What a person has corrected or judged is never drafted again."""
     if row.get("instruction_source") == CORRECTED or is_rejected(row) or str(row.get("review")).lower() == ACCEPTED:
         return False
-    return redraft or "instruction" not in row or is_placeholder(row)
+    return row.get("labelled_by") != model and (redraft or "instruction" not in row or is_placeholder(row))
 
 
 def reworded(row: Row, words: Row, source: str) -> Row:
@@ -85,14 +85,14 @@ def _draft(manifest: Path, row: Row, describe: Describe, model: str, redraft: bo
 
     def change(now: Row) -> Row:  # The page may have been used meanwhile.
         own = {name: text for name, text in words.items() if name not in str(now.get("corrected", ""))}
-        return reworded(now, own, MODEL_LABELLED) | {"labelled_by": model} if wants_draft(now, redraft) else {}
+        return reworded(now, own, MODEL_LABELLED) | {"labelled_by": model} if _wants_draft(now, model, redraft) else {}
 
     change_row(manifest, str(row["id"]), change)
 
 
 def draft_all(manifest: Path, load: Callable[[], Describe], model: str, redraft: bool) -> tuple[int, dict[str, str]]:
     """Saves each draft as it comes. Gives how many clips were due, and the cause for each that failed."""
-    rows = [row for _, row in load_rows(manifest) if wants_draft(row, redraft) and row.get("labelled_by") != model]
+    rows = [row for _, row in load_rows(manifest) if _wants_draft(row, model, redraft)]
     failures: dict[str, str] = {}
     if rows:
         describe = load()

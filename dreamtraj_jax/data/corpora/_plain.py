@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data import tables
+from dreamtraj_jax.data import number_files
 from dreamtraj_jax.data.images import IMAGE_SUFFIXES, load_mask
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Frames, Recording, Thing, Track
@@ -45,7 +45,7 @@ def recording(path: Path, root: Path, read_track: Callable[[Path], Track], times
     times: np.ndarray | None
     camera = _beside(path, ".camera", _TABLES)
     if times_file := _beside(path, ".times", _TABLES) or times_file:
-        times = tables.as_matrix(times_file, tables.number_rows(times_file)[1], 1, "a time in seconds")[:, 0]
+        times = number_files.read_matrix(times_file, 1, "a time in seconds")[:, 0]
     elif track.times is not None:  # With no clock for the frames, they and the poses go one to one.
         times, track = track.times, dataclasses.replace(track, times=None)
     else:

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from dreamtraj_jax.data import motion
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.files import load_json
 from dreamtraj_jax.data.images import IMAGE_SUFFIXES, load_image
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Frames, Recording, Thing, Track
@@ -26,7 +27,7 @@ def find(root: Path) -> list[Path]:
 
 
 def _by_image(path: Path) -> dict[int, Any]:
-    return dict(sorted((int(key), value) for key, value in sources.load_json(path).items()))
+    return dict(sorted((int(key), value) for key, value in load_json(path).items()))
 
 
 def _pose(entry: dict[str, Any], kind: str) -> np.ndarray:
@@ -58,7 +59,7 @@ def _mask(path: Path, numbers: list[int], places: dict[int, int], index: int) ->
 
 def _things(path: Path, truth: dict[int, Any]) -> list[Thing]:
     images, things = list(truth.values()), []
-    shapes = next(map(sources.load_json, sorted(path.parents[1].glob("models*/models_info.json"))), dict[str, Any]())
+    shapes = next(map(load_json, sorted(path.parents[1].glob("models*/models_info.json"))), dict[str, Any]())
     shown = _by_image(file) if (file := path / "scene_gt_info.json").exists() else None
     for kind in sorted({entry["obj_id"] for entries in images for entry in entries}):
         shape = shapes.get(str(kind), {})

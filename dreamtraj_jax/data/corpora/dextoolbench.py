@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.files import load_json
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Action, Recording, Thing, quaternion_track
 
@@ -19,7 +20,7 @@ def find(root: Path) -> list[Path]:
 
 
 def read(path: Path, root: Path) -> Recording:
-    goals = np.array(sources.load_json(path)["goals"], float)  # An unknown time lies between `start_pose` and these.
+    goals = np.array(load_json(path)["goals"], float)  # An unknown time lies between `start_pose` and these.
     if goals.shape[1:] != (7,):
         raise InputError(f"{path}: goals has the shape {goals.shape}, not (T, 7)")
     tool, task = sources.spaced(path.parent.name), sources.spaced(path.stem)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data import tables
+from dreamtraj_jax.data import number_files
 from dreamtraj_jax.data.caveats import HEAD_MOTION
 from dreamtraj_jax.data.images import IMAGE_SUFFIXES
 from dreamtraj_jax.data.importing import sources
@@ -35,7 +35,7 @@ def find(root: Path) -> list[Path]:
 
 
 def read(path: Path, root: Path) -> Recording:
-    rows = tables.as_matrix(path, tables.number_rows(path)[1], 17, "a frame's number and a pose, column by column")
+    rows = number_files.read_matrix(path, 17, "a frame's number and a pose, column by column")
     numbers, take = rows[:, 0].astype(int).tolist(), path.parts[-4:-1]
     sources.require_unbroken(path, {number: f"frame {number}" for number in numbers})
     frames = None

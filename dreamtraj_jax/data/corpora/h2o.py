@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data import tables
+from dreamtraj_jax.data import number_files, tables
 from dreamtraj_jax.data.images import IMAGE_SUFFIXES, resized_intrinsics
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Action, Frames, Recording, Thing, Track
@@ -38,7 +38,8 @@ def find(root: Path) -> list[Path]:
 
 
 def _each_frame(folder: Path, count: int, meaning: str) -> dict[int, np.ndarray]:
-    return {n: tables.read_numbers(file, count, meaning) for n, file in sources.unbroken(folder, [".txt"]).items()}
+    files = sources.unbroken(folder, [".txt"])
+    return {frame: number_files.read_numbers(file, count, meaning) for frame, file in files.items()}
 
 
 def _spans(path: Path) -> list[tuple[int, int, int]] | None:
@@ -85,11 +86,11 @@ def read(path: Path, root: Path) -> Recording:
         ]
         centre, box = None, path / "obj_pose" / f"{numbers[present.argmax()]:06d}.txt"
         if box.exists():  # The first of its 21 points is the centre.
-            points = tables.read_numbers(box, 64, "a class and 21 points")[1:].reshape(-1, 3)
+            points = number_files.read_numbers(box, 64, "a class and 21 points")[1:].reshape(-1, 3)
             centre = transform(inverse(poses[present.argmax()]), points)[0]
         things.append(Thing(noun, Track(folder, poses), noun, actions if spans else None, centre))
     frames = _frames(path, numbers, folder)
-    lens = tables.read_numbers(path / "cam_intrinsics.txt", 6, "fx, fy, cx, cy, width and height")
+    lens = number_files.read_numbers(path / "cam_intrinsics.txt", 6, "fx, fy, cx, cy, width and height")
     return Recording(
         "-".join(path.parts[-4:-1]),
         things,

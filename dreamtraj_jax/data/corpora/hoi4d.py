@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from dreamtraj_jax.data import tables
+from dreamtraj_jax.data import number_files
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.files import load_json
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Action, Recording, Thing, Track
 from dreamtraj_jax.data.poses import load_array, rigid
@@ -33,7 +34,7 @@ def _parts(files: list[Path]) -> dict[str, np.ndarray]:
     """Each part's poses. A file's own `frameId` is not its frame."""
     parts: dict[str, np.ndarray] = {}
     for index, file in enumerate(files):
-        content = sources.load_json(file)
+        content = load_json(file)
         if not content.get("isEffective", 1):
             continue
         seen: list[str] = []
@@ -48,10 +49,10 @@ def _parts(files: list[Path]) -> dict[str, np.ndarray]:
 
 def _camera(path: Path) -> Track:
     """An Open3D trajectory: for each frame, a line of three integers and four rows of camera to world."""
-    rows = [row for place, row in enumerate(tables.number_rows(path)[1]) if place % 5]
+    rows = [row for place, row in enumerate(number_files.number_rows(path)[1]) if place % 5]
     if len(rows) % 4:
         raise InputError(f"{path} ends in the middle of a pose")
-    return Track(path, tables.as_matrix(path, rows, 4, "a row of a pose").reshape(-1, 4, 4))
+    return Track(path, number_files.as_matrix(path, rows, 4, "a row of a pose").reshape(-1, 4, 4))
 
 
 def _nested(content: Any) -> Iterator[dict[str, Any]]:
@@ -63,7 +64,7 @@ def _nested(content: Any) -> Iterator[dict[str, Any]]:
 
 
 def _actions(path: Path, frames: int, noun: str) -> list[Action]:
-    entries = list(_nested(sources.load_json(path)))
+    entries = list(_nested(load_json(path)))
     events: list[Any] = [
         (sources.spaced(e["event"]), e.get("starttime", e.get("hdtimestart")), e.get("endtime", e.get("hdtimeend")))
         for e in entries

@@ -17,6 +17,7 @@ from PIL import Image
 from dreamtraj_jax.data import tables
 from dreamtraj_jax.data.corpora._vrs import ARIA_RGB, vrs_frames
 from dreamtraj_jax.data.errors import InputError, reading
+from dreamtraj_jax.data.files import load_json
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Frames, Recording, Thing, Track, quaternion_track
 
@@ -49,7 +50,7 @@ def _calibration(path: Path) -> tuple[str, dict[str, Any], Sequence[float]]:
             camera = next(c for c in json.loads(next(lines))["CameraCalibrations"] if c["Label"] == "camera-rgb")
         (w, xyz), position = camera["T_Device_Camera"]["UnitQuaternion"], camera["T_Device_Camera"]["Translation"]
         return ARIA_RGB, {"translation_xyz": position, "quaternion_wxyz": [w, *xyz]}, camera["Projection"]["Params"]
-    cameras = {camera["stream_id"]: camera for camera in sources.load_json(path / "camera_models.json")}
+    cameras = {camera["stream_id"]: camera for camera in load_json(path / "camera_models.json")}
     stream = ARIA_RGB if ARIA_RGB in cameras else _QUEST_LEFT
     return stream, cameras[stream]["T_Device_Camera"], cameras[stream]["projectionParams"]
 
@@ -90,7 +91,7 @@ def _sequence(path: Path) -> Recording:
             if own == stream:
                 shown.setdefault(uid, {})[int(stamp)] = float(share or 0)  # From 0 to 1, whatever the header says.
     library = sources.above(path, "object_library/instance.json", "assets/instance.json")
-    names = {uid: entry["instance_name"] for uid, entry in sources.load_json(library).items()} if library else {}
+    names = {uid: entry["instance_name"] for uid, entry in load_json(library).items()} if library else {}
     things = [
         Thing(
             names.get(uid, uid),

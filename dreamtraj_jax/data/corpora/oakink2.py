@@ -11,6 +11,7 @@ import numpy as np
 
 from dreamtraj_jax.data.corpora._pickles import load_numbers
 from dreamtraj_jax.data.errors import InputError
+from dreamtraj_jax.data.files import load_json
 from dreamtraj_jax.data.images import IMAGE_SUFFIXES
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Action, Recording, Thing, Track
@@ -27,9 +28,9 @@ def _actions(path: Path, numbers: np.ndarray) -> dict[str, list[Action]] | None:
     """By object. A step spans the intervals of both hands, whose ends are exclusive."""
     if not (file := sources.above(path, f"program/program_info/{path.stem}.json")):
         return None
-    texts = sources.load_json(text) if (text := file.parents[1] / "desc_info" / file.name).exists() else {}
+    texts = load_json(text) if (text := file.parents[1] / "desc_info" / file.name).exists() else {}
     actions: dict[str, list[Action]] = {}
-    for key, step in sources.load_json(file).items():
+    for key, step in load_json(file).items():
         starts, ends = zip(*filter(None, ast.literal_eval(key)), strict=True)
         if min(starts) > numbers[-1]:
             raise InputError(f"{file} has a step at {key}, but the frames of {path} end at {numbers[-1]}")
@@ -54,7 +55,7 @@ def read(path: Path, root: Path) -> Recording:
         sources.require_same(path, numbers, folder, files)
         frames = sources.image_frames(folder, list(files.values()))
     names = sources.above(path, "object_affordance/part_desc.json", "object_*/obj_desc.json")
-    described, actions = sources.load_json(names) if names else {}, _actions(path, np.array(numbers))
+    described, actions = load_json(names) if names else {}, _actions(path, np.array(numbers))
     things = [
         Thing(
             part,

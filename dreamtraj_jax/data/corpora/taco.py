@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from dreamtraj_jax.data import tables
+from dreamtraj_jax.data import number_files
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.importing import sources
 from dreamtraj_jax.data.importing.recording import Action, Recording, Thing, Track
@@ -50,5 +50,5 @@ def read(path: Path, root: Path) -> Recording:
         frames=sources.video_frames(video) if video.exists() else None,
         camera=Track(mount, load_array(mount)),
         camera_from_world=True,
-        intrinsics=sources.pinhole(tables.read_numbers(lens, 9, "a camera matrix").reshape(3, 3), lens),
+        intrinsics=sources.pinhole(number_files.read_numbers(lens, 9, "a camera matrix").reshape(3, 3), lens),
     )

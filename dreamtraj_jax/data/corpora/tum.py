@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamtraj_jax.data import tables
+from dreamtraj_jax.data import number_files
 from dreamtraj_jax.data.corpora import _plain
 from dreamtraj_jax.data.errors import InputError
 from dreamtraj_jax.data.importing.recording import Recording, Track, quaternion_track
@@ -46,9 +46,9 @@ def _columns(path: Path, above: list[list[str]], width: int) -> tuple[list[int],
 
 
 def read_track(path: Path) -> Track:
-    above, rows = tables.number_rows(path)
+    above, rows = number_files.number_rows(path)
     places, width, (seconds, metres, *_) = _columns(path, above, len(rows[0][1]))
-    values = tables.as_matrix(path, rows, width, " ".join(_COLUMNS))[:, places]
+    values = number_files.as_matrix(path, rows, width, " ".join(_COLUMNS))[:, places]
     if not np.isfinite(times := values[:, 0] * (seconds or 1)).all():
         raise InputError(f"{path}: line {rows[np.isfinite(times).argmin()][0]} needs a time, even if it has no pose")
     if times[-1] > 1e11:

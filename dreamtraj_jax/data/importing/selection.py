@@ -44,11 +44,6 @@ class Dropped(NamedTuple):
     reason: str
 
 
-def _runs(flags: np.ndarray) -> list[Span]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return [(int(first), int(end) - 1) for first, end in edges.reshape(-1, 2)]
-
-
 def in_view(take: Take, size: Sequence[int]) -> np.ndarray:
     """Whether the object's centre is in each frame's image."""
     pixels = to_pixels((inverse(take.cameras) @ take.poses)[:, :3, 3], take.intrinsics)
@@ -87,7 +82,7 @@ class Selection:
         """The stretches that have no gap and no tracker fault."""
         take = self._take
         known = np.isfinite(take.poses + take.cameras).all((1, 2))
-        self.dropped += [Dropped(span, "the object or the camera has no pose") for span in _runs(~known)]
+        self.dropped += [Dropped(span, "the object or the camera has no pose") for span in motion.runs(~known)]
         intervals = np.diff(take.times)
         breaks = {int(i) + 1: f"a gap of {intervals[i]:.2f} s" for i in np.flatnonzero(gaps(take.times))}
         breaks = (motion.tracker_faults(take.poses, intervals) if self._rules.select else {}) | breaks
@@ -95,7 +90,7 @@ class Selection:
         starts = np.array(sorted(breaks), int)
         return [
             (int(start), int(end) - 1)
-            for first, last in _runs(known)
+            for first, last in motion.runs(known)
             for start, end in itertools.pairwise([first, *starts[(first < starts) & (starts <= last)], last + 1])
         ]
 
@@ -119,7 +114,7 @@ class Selection:
         if not self._rules.select or piece[0] == piece[1]:
             return [piece]
         bursts: list[Span] = []
-        for first, last in np.add(_runs(self._activity(piece) > 1), piece[0]).tolist():
+        for first, last in np.add(motion.runs(self._activity(piece) > 1), piece[0]).tolist():
             joins = bursts and self._seconds((bursts[-1][1], first)) < _PAUSE_S - _OVER_S
             bursts.append((bursts.pop()[0] if joins else first, last))
         middles = [(before[1] + after[0]) // 2 for before, after in itertools.pairwise(bursts)]

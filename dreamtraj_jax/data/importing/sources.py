@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -36,11 +35,6 @@ def above(path: Path, *patterns: str) -> Path | None:
     """The nearest match in any folder that holds `path`."""
     matches = (match for folder in path.parents for pattern in patterns for match in sorted(folder.glob(pattern)))
     return next(matches, None)
-
-
-def load_json(path: Path) -> Any:
-    with reading(path, "JSON"):
-        return json.loads(path.read_bytes())
 
 
 def pinhole(matrix: Any, source: object) -> np.ndarray:

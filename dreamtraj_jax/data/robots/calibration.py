@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dreamtraj_jax.data.errors import InputError, about, reading
-from dreamtraj_jax.data.files import digest
+from dreamtraj_jax.data.errors import InputError, about
+from dreamtraj_jax.data.files import digest, load_json
 from dreamtraj_jax.data.images import check_intrinsics, resized_intrinsics
 from dreamtraj_jax.data.poses import checked, inverse, to_pixels, transform
 from dreamtraj_jax.data.robots.episode import Dropped
@@ -57,8 +57,7 @@ class Calibrations:
     """One for every episode; or under `episodes` one for each by name, whose fields default to the outer ones."""
 
     def __init__(self, path: Path) -> None:
-        with reading(path, "JSON"):
-            content = json.loads(path.read_bytes())
+        content = load_json(path)
         self.digest, self._own = digest(json.dumps(content, sort_keys=True)), dict[str, Calibration]()
         with about(path):
             if not isinstance(content, dict) or not isinstance(episodes := content.pop("episodes", {}), dict):

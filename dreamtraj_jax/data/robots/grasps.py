@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dreamtraj_jax.data.motion import runs
 from dreamtraj_jax.data.robots.episode import Dropped, Episode
 
 _CARRY_M = 0.03  # A hand that stays nearer than this while shut has missed, or is taking a better hold.
@@ -17,8 +18,7 @@ class Grasp(NamedTuple):
 
 
 def grasps(shut: np.ndarray) -> list[Grasp]:
-    edges = np.flatnonzero(np.diff(shut, prepend=False, append=False))
-    return [Grasp(*pair) for pair in edges.reshape(-1, 2).tolist()]
+    return [Grasp(first, last + 1) for first, last in runs(shut)]
 
 
 def only_carry(episode: Episode, least_frames: int, most_frames: int) -> Grasp:

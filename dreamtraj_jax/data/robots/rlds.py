@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordReader
 
 from dreamtraj_jax.data.errors import InputError, about, reading
+from dreamtraj_jax.data.records import array_records
 from dreamtraj_jax.data.robots import tfrecord
 from dreamtraj_jax.data.robots.episode import Corpus, Entry, Episode, hand_poses, unit_range
 from dreamtraj_jax.data.values import plain_text
@@ -33,11 +32,7 @@ _OPEN_X = _Layout("image", "action/open_gripper", "observation/natural_language_
 
 
 def _array_record(path: Path, index: int) -> bytes:
-    path.stat()
-    reader = ArrayRecordReader(os.fspath(path), "readahead_buffer_size:0")
-    if not reader.ok():
-        raise ValueError("it is damaged")
-    return bytes(reader.read([index])[0])
+    return bytes(array_records(path).read([index])[0])
 
 
 _READERS = {"tfrecord": tfrecord.read_record, "array_record": _array_record}
