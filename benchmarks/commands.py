@@ -1,4 +1,4 @@
-"""The wall time and peak memory of each command and API call, on a small input and a large one. About 40 minutes.
+"""The wall time and peak memory of each command and API call, on a small input and a large one. About 50 minutes.
 
 Each runs in a new process that finds nothing compiled. The last line has the worst growth in time for each item, from
 the small input to the large; under 1 would be worse than linear.
@@ -25,7 +25,7 @@ from dreamtraj_jax.data.manifest import as_line, moved, read_rows
 from dreamtraj_jax.data.videos import write_video
 from dreamtraj_jax.evaluation.typesetting import markdown
 
-CLIPS, FEW, VIDEOS = (40, 5000), (40, 400), (2, 40)
+CLIPS, FEW, VIDEOS = (40, 5000), (40, 500), (2, 200)
 _PHOTO = "--image={in}/{n}.jpg --instruction=lift"
 # What is counted, the two counts, and the line. {out} is its own folder, and {NAME} that of the row of that name.
 ROWS = {
@@ -50,6 +50,9 @@ ROWS = {
     "cascade": ("clips", VIDEOS, "cascade --clips={in}/{n}.jsonl"),
     "augment": ("clips", VIDEOS, "augment --clips={in}/{n}.jsonl --seeds=1"),
     "rollout": ("scenes of each split", (2, 200), "rollout --seed=41 --scenes={n}"),
+    "demo": ("clips", FEW, "demo --count={n} --seed=41"),
+    "submit export": ("clips", FEW, "submit --shards=2 export --clips={in}/{n}.jsonl"),
+    "ablate": ("clips", FEW, "ablate --clips={in}/{n}.jsonl --sweep=symmetry --seeds=1"),
     "cross_validate()": ("clips", CLIPS, "dreamtraj.cross_validate('{export}')"),
     "train()": ("clips", CLIPS, "dreamtraj.train('{export}', '{out}')"),
     "evaluate()": ("clips", CLIPS, "dreamtraj.evaluate('{simulate}', '{crossval}/predictions.npz', '{out}')"),
@@ -62,7 +65,7 @@ ROWS = {
     ),
     "plan()": ("megapixels", (1, 100), "dreamtraj.load_planner().plan('{in}/{n}.jpg', 'lift')"),
 }
-_COMMAND = "import sys; from dreamtraj_launch.main import main; assert main(sys.argv[1:]) == 0"
+_COMMAND = "from dreamtraj_launch.main import program; assert program() == 0"
 # The child reports its own peak, which on Linux would otherwise start from its parent's.
 _PEAK = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
@@ -100,7 +103,7 @@ def make_input(work: Path, unit: str, count: int) -> None:
 def measure(work: Path, name: str, count: int) -> list[float]:
     """Seconds from start to exit, and peak resident gigabytes. They are kept, so that a rerun carries on."""
     unit, _, line = ROWS[name]
-    folders = {row: work / f"{row.replace(' --', '-').replace('()', '-api')}-{count}" for row in ROWS}
+    folders = {row: work / f"{row.replace(' ', '-').replace('()', '-api')}-{count}" for row in ROWS}
     if not (kept := folders[name].with_suffix(".json")).exists():
         make_input(work, unit, count)
         shutil.rmtree(folders[name], ignore_errors=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -90,3 +92,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("interrupted; the same command carries on", file=sys.stderr)
         return 130
     return 0
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    # PyTorch and JAX import very many lasting objects. Searching those for cycles, as they come and again at exit,
+    # would take a third of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    return main()
