@@ -24,7 +24,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Both sides sh
 def work_folder() -> Iterator[Path]:
     """A temporary folder, or the one named as the script's argument, in which an interrupted run carries on."""
     with tempfile.TemporaryDirectory() as scratch:
-        yield Path(sys.argv[1] if len(sys.argv) > 1 else scratch)
+        (folder := Path(sys.argv[1] if len(sys.argv) > 1 else scratch)).mkdir(parents=True, exist_ok=True)
+        yield folder
 
 
 def simulated(work: Path, count: int, seed: int, stream: str = "clips") -> list[Clip]:
