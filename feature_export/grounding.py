@@ -12,10 +12,11 @@ import torch.nn.functional as F
 import transformers
 from ml_collections import ConfigDict
 from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound, about, reading
-from dreamtraj_jax.data.images import box_mask, fitted
+from dreamtraj_jax.data.images import box_mask, fitted, fractions
 from feature_export.backbone import default_device
 from feature_export.pretrained import load_strictly, model_folder
 
@@ -25,7 +26,7 @@ _ALONE = 4  # Times the runner-up's score.
 _SMALL = 0.15  # Of the image. The background, too, stands alone with a low score, whatever is asked for.
 _COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink", "white", "black", "brown", "grey")
 _COLOUR_MARGIN = 0.3  # In logits.
-_NEARLY = 0.7
+_NEARLY = 0.6
 _CANDIDATES = 4
 _PICTURE_SIDE = 768
 
@@ -96,6 +97,13 @@ def sam_pixels(image: Image.Image, side: int) -> torch.Tensor:
     return torch.from_numpy((pixels - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD).float().permute(2, 0, 1)[None]
 
 
+def piece_at(logits: torch.Tensor, at: np.ndarray) -> torch.Tensor:
+    """A mask's logits (h, w), less any pieces apart from the one at the fractions (x, y). SAM2 often adds its twins."""
+    pieces = ndimage.label(logits > 0, np.ones((3, 3)))[0]
+    own = pieces[tuple((at[::-1] * pieces.shape).astype(int).clip(0, np.subtract(pieces.shape, 1)))]
+    return logits.where(torch.from_numpy(pieces == own), -logits.abs()) if own else logits
+
+
 class Grounder:
     """Each model is loaded when it is first needed."""
 
@@ -149,10 +157,13 @@ class Grounder:
             found = self._segmenter(
                 sam_pixels(image, side).to(self._device), **prompts, multimask_output=prompt != "box"
             )
+        offered, scores = found.pred_masks[0, 0].cpu(), found.iou_scores.flatten().cpu()
+        if prompt == "point":
+            at = fractions(np.array(points), image.size)
+            offered = torch.stack([piece_at(logits, at) for logits in offered])
         # Its favourite is often one face of the object, so take the largest that it thinks nearly as well of.
-        offered, scores = found.pred_masks[0, 0], found.iou_scores.flatten()
         logits = offered[((offered > 0).sum((1, 2)) * (scores >= _NEARLY * scores.max())).argmax()]
-        mask = (F.interpolate(logits[None, None], image.size[::-1], mode="bilinear")[0, 0] > 0).cpu().numpy()
+        mask = (F.interpolate(logits[None, None], image.size[::-1], mode="bilinear")[0, 0] > 0).numpy()
         if not mask.any():
             raise InputError(f"SAM2 finds no object at the {prompt} {','.join(f'{x:.0f}' for x in points)}")
         return mask

@@ -8,6 +8,7 @@ from pathlib import Path
 import grounding as benchmark
 import numpy as np
 import pytest
+import torch
 import transformers
 from helpers import read_json, read_rows, refusal, succeed, write_rows
 from numpy.testing import assert_allclose
@@ -17,7 +18,7 @@ import dreamtraj
 from dreamtraj_configs import get_config
 from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.data.phrases import object_phrase
-from feature_export.grounding import Candidate, Grounder, choose, distinct, sam_pixels
+from feature_export.grounding import Candidate, Grounder, choose, distinct, piece_at, sam_pixels
 
 EXAMPLE = read_json(dreamtraj.EXAMPLE / "clips.jsonl")
 IMAGE, MASK = (Image.open(dreamtraj.EXAMPLE / name) for name in ("image.png", "mask.png"))
@@ -177,3 +178,10 @@ def test_real_frames(real_data):
     verdicts = collections.Counter(benchmark.verdict(grounder, *case) for case in cases)
     assert verdicts["right"] >= 5
     assert verdicts["wrong"] <= 1
+
+
+def test_a_click_keeps_only_the_piece_under_it():
+    logits = torch.tensor([[2.0, -1, -1, 3], [-1, 1, -1, 3]])
+    assert piece_at(logits, np.array([0.1, 0.1])).tolist() == [[2, -1, -1, -3], [-1, 1, -1, -3]]
+    assert (piece_at(logits, np.array([1.0, 0.1])) > 0).sum() == 2
+    assert piece_at(logits, np.array([0.6, 0.1])).equal(logits)
