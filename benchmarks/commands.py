@@ -66,8 +66,11 @@ ROWS = {
     "plan()": ("megapixels", (1, 100), "dreamtraj.load_planner().plan('{in}/{n}.jpg', 'lift')"),
 }
 _COMMAND = "from dreamtraj_launch.main import program; assert program() == 0"
-# The child reports its own peak, which on Linux would otherwise start from its parent's.
-_PEAK = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+# The child reports its own peak, which on Linux would otherwise start from its parent's; or its largest job's.
+_PEAK = (
+    "; import resource; own = open('/proc/self/status').read().split('VmHWM:')[1].split()[0]"
+    "; print(max(int(own), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))"
+)
 
 
 def footage(folder: Path, seconds: int) -> Path:

@@ -3,7 +3,7 @@
     python benchmarks/gestures.py [FOLDER]
 
 The trajectory is `predict`'s, from the image, its depth, the words and the two points. The object at `this` is outlined
-from the depth, as the controller does it; and in fewer scenes, since it takes seconds, by SAM2, as `predict` does.
+from the depth, as the controller does it; and by SAM2, as `predict` does. About 20 minutes on one core.
 """
 
 from __future__ import annotations
@@ -32,12 +32,16 @@ SCENES, FEW = 200, 60
 def trajectories(episodes: list[Episode]) -> dict[str, float]:
     """A success starts on the indicated block, and carries its true centre to within half a width of the goal."""
     predictor, outcomes = dreamtraj.load_model(), dict[str, list[bool]]()
-    for index, episode in enumerate(episodes):
+    for episode in episodes:
         briefing, true = Attempt(episode).briefing(), episode.poses[[0, -1], :3, 3]
         (this, there), mask, words = briefing.gesture, find_object(briefing).mask, briefing.instruction
         hints: Hints = {"this": this, "there": there, "depth": briefing.first.depth, "intrinsics": briefing.intrinsics}
-        ways = {"trajectory": (words, mask), "trajectory_deictic": (deictic(words), mask)}
-        for name, (text, given) in (ways | ({"trajectory_sam2": (words, None)} if index < FEW else {})).items():
+        ways = {
+            "trajectory": (words, mask),
+            "trajectory_deictic": (deictic(words), mask),
+            "trajectory_sam2": (words, None),
+        }
+        for name, (text, given) in ways.items():
             hints["mask"] = given
             ends = predictor.predict(briefing.first.image, text, **hints).poses[[0, -1], :3, 3]
             x, y = np.rint(to_pixels(ends[0], briefing.intrinsics)).astype(int)

@@ -96,8 +96,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def program() -> int:
     """`main`, in a process of its own."""
-    # PyTorch and JAX import very many lasting objects. Searching those for cycles, as they come and again at exit,
-    # would take a third of a short command's time.
-    gc.set_threshold(50_000)
+    # PyTorch and JAX import very many lasting objects. Searching them all for cycles, as they come and again at exit,
+    # would take a third of a short command's time. Young objects are searched as often as ever.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
     return main()
