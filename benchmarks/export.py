@@ -33,6 +33,7 @@ from feature_export.wan.codec import Codec
 from feature_export.wan.loading import load_pipeline
 
 _SAMPLER = ("steps", "guidance", "cache_stride", "read_step", "official_sigmas")
+_whole_vae = mock.patch("feature_export.wan.backbone.codec_of", Codec)  # Wan2.2's VAEs have no shortcut like pocket's.
 
 
 def generate(pipeline: WanImageToVideoPipeline, image: Image.Image, instruction: str) -> None:
@@ -95,7 +96,7 @@ def flop_ratios(query: Query) -> dict[str, float]:
         small = get_config("paper:pocket", {f"export.{key}": real[key] for key in _SAMPLER})
 
         def read(pipeline: WanImageToVideoPipeline, small: ConfigDict = small) -> None:
-            with mock.patch("feature_export.wan.backbone.codec_of", Codec):  # A14B's VAE has no shortcut.
+            with _whole_vae:
                 WanBackbone(pipeline, small.export, small.machine, torch.device("cpu")).read([query])
 
         print(f"\n{label:14}", end="")
@@ -120,6 +121,7 @@ def clock_ratios(clips: Sequence[Clip]) -> dict[str, float]:
     sides: dict[str, Callable[[Sequence[Clip]], None]] = {
         "stock": stock,
         **{recipe: functools.partial(ours, recipe) for recipe in ("paper", "fast")},
+        **{f"{recipe}, whole VAE": functools.partial(_whole_vae(ours), recipe) for recipe in ("paper", "fast")},
     }
     for side in sides.values():
         side(clips[:1])

@@ -49,6 +49,6 @@ def error_ratios(found: Estimate, true: np.ndarray) -> np.ndarray:
     return ratios
 
 
-def calibration(ratios: np.ndarray) -> np.ndarray:
+def calibration(ratios: np.ndarray) -> list[list[float]]:
     """The factors (T, 2) that make the radii hold a new clip's error with at least the stated chance."""
-    return np.sort(ratios, 0)[math.ceil((len(ratios) + 1) * COVERAGE) - 1]
+    return np.sort(ratios, 0)[math.ceil((len(ratios) + 1) * COVERAGE) - 1].astype(float).round(4).tolist()

@@ -89,6 +89,6 @@ def train(records: Records, config: ConfigDict, out: Path) -> Model:
         )
         if twin:
             ratios = error_ratios(twin[0], records, held_out & _unseen(records, config))
-            model = dataclasses.replace(model, spread_scale=spread.calibration(ratios).astype(float).round(4).tolist())
+            model = dataclasses.replace(model, spread_scale=spread.calibration(ratios))
         on_first(lambda: model.save(out))
     return model
