@@ -124,7 +124,8 @@ def serve(page: Page, host: str, port: int) -> Iterator[str]:
         raise InputError(f"cannot listen on {host}: {error}") from None
     server = viser.ViserServer(host, port, "DreamTraj", verbose=False)
     try:
-        server.gui.configure_theme(control_layout="fixed", dark_mode=True, show_logo=False, show_share_button=False)
+        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        server.gui.main_panel.dock_right()
         server.scene.set_up_direction("-y")
         server.initial_camera.up = (0, -1, 0)
         page.build(Stage(server))

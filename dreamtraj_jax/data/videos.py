@@ -54,9 +54,9 @@ def video_writer(path: Path, rate_hz: float, lossless: bool = False) -> Iterator
         assert isinstance(stream, av.VideoStream)
 
         def add(frame: np.ndarray) -> None:
-            if not stream.codec_context.is_open:
-                height, width = stream.height, stream.width = frame.shape[:2]
-                stream.pix_fmt = "rgb24" if lossless else "yuv444p" if height % 2 or width % 2 else "yuv420p"
+            if not (codec := stream.codec_context).is_open:
+                height, width = codec.height, codec.width = frame.shape[:2]
+                codec.pix_fmt = "rgb24" if lossless else "yuv444p" if height % 2 or width % 2 else "yuv420p"
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
 
         yield add

@@ -136,6 +136,11 @@ def _clip_thing(path: Path, key: str, entries: Sequence[dict[str, Any]], stream:
     )
 
 
+def _member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> io.BytesIO:
+    """In memory, since Pillow asks any other file for a descriptor, which an archive's members lack."""
+    return io.BytesIO(file.read() if (file := archive.extractfile(member)) else b"")
+
+
 def _clip(path: Path) -> Recording:
     with tarfile.open(path) as archive:
         members: dict[str, dict[int, tarfile.TarInfo]] = {}
@@ -148,7 +153,7 @@ def _clip(path: Path) -> Recording:
 
         def each_frame(kind: str) -> list[Any]:
             sources.require_same(f"{path}'s pictures", pictures, f"its {kind}", members[kind])
-            return [json.load(archive.extractfile(member) or io.BytesIO()) for member in members[kind].values()]
+            return [json.load(_member(archive, member)) for member in members[kind].values()]
 
         cameras, infos = [entry[stream] for entry in each_frame("cameras.json")], each_frame("info.json")
         objects = each_frame("objects.json") if "objects.json" in members else []  # Test clips have none.
@@ -156,7 +161,7 @@ def _clip(path: Path) -> Recording:
     def read(wanted: Sequence[int]) -> Iterator[np.ndarray]:
         with reading(path, "an archive of pictures"), tarfile.open(path) as archive:
             for member in map(list(pictures.values()).__getitem__, wanted):
-                yield np.asarray(Image.open(archive.extractfile(member) or io.BytesIO()).convert("RGB"))
+                yield np.asarray(Image.open(_member(archive, member)).convert("RGB"))
 
     def entry(found: Any) -> dict[str, Any]:
         return dict(found[0] if isinstance(found, list) and found else found)
