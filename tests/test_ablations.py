@@ -64,11 +64,9 @@ def test_crossval_chooses_among_the_taps_and_the_folds(wide, run, tmp_path):
     assert "folds was" in refusal(*crossval(wide, tmp_path / "same", *flags, "--config.crossval.seed=7"))
     succeed(*crossval(wide, tmp_path / "named", "--config=pocket"))
     assert_array_equal(poses(tmp_path / "named"), poses(run))
-    assert "only its way of learning" in succeed(
-        *crossval(
-            wide, tmp_path / "named", "--config=best:pocket", "--config.reader.members=1", f"--out={tmp_path}/best"
-        )
-    )
+    brief = (f"--config.{key}={value}" for key, value in BRIEF.items())
+    best = crossval(wide, tmp_path / "best", "--config=best:pocket", "--config.reader.members=1", *brief)
+    assert "only its way of learning" in succeed(*best)
     assert "the records fix it" in refusal(*crossval(wide, tmp_path / "other", "--config.export.hidden_blocks=[0]"))
 
 

@@ -48,6 +48,7 @@ def test_every_fault_is_listed_in_one_pass(clips, tmp_path):
         ({"id": rows[1]["id"]}, ["duplicate id"]),
         ({"image": rows[9]["image"], "mask": None}, ["have the same first frame"]),
         ({"image": "copy.jpg", "mask": None, "depth": None, "poses": None}, ["have the same first frame"]),
+        (dict.fromkeys(["image", "poses", "video"]), ["so it is no clip"]),
     ]
     manifest = write_rows(tmp_path, [row | change for row, (change, _) in zip(rows, faults, strict=False)])
     manifest.write_text(
@@ -58,10 +59,10 @@ def test_every_fault_is_listed_in_one_pass(clips, tmp_path):
     for line, (_, messages) in enumerate(faults, 1):
         own = "".join(text for text in errors.splitlines() if text.startswith(f"  line {line},"))
         assert all(message in own for message in messages), (line, errors)
-    assert "line 13: not one JSON object" in errors
-    assert "has 15 faults" in errors
+    assert "line 14: not one JSON object" in errors
+    assert "has 16 faults" in errors
     assert "1 clips were rejected" in said
-    assert sum(kind == "fault" for kind, _ in csv.reader((tmp_path / "findings.csv").open())) == 15
+    assert sum(kind == "fault" for kind, _ in csv.reader((tmp_path / "findings.csv").open())) == 16
 
 
 def test_shared_frames_are_those_of_a_search_of_all_pairs():

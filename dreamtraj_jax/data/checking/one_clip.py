@@ -118,6 +118,8 @@ def inspect(row: Row, folder: Path) -> Findings:
     _check_pictures(found, fields)
     if "poses" in row and "image" in row and not any(name in row for name in ("fx", "fy", "cx", "cy")):
         found.faults.append("fx, fy, cx, cy missing; poses need them to become tokens")
+    if not row.keys() & {"image", "poses", "video"}:
+        found.faults.append("it has no image, poses or video, so it is no clip; remove any row of totals or notes")
     kinds = {
         "have no image, so cannot be exported": "image" not in row,
         "have no instruction, so cannot be exported": "instruction" not in row,
