@@ -1,4 +1,4 @@
-"""How often words find the right object, in DROID's first frames and on the tabletop. About 3 minutes on two cores.
+"""How often words, or a click, find the right object, in DROID's first frames and on the tabletop. About 7 minutes.
 
 A box is right if it and the true one overlap by half their union. GROUNDING_DETECTOR names another detector.
 """
@@ -80,15 +80,23 @@ def tabletop_cases(work: Path) -> Iterator[Case]:
         yield "tabletop", image, object_phrase(clip.instruction), box
 
 
+def overlap(box: tuple[float, ...], true: tuple[int, ...], size: tuple[int, int]) -> float:
+    found, wanted = images.box_mask(box, size), images.box_mask(true, size)
+    return float(np.sum(found & wanted) / np.sum(found | wanted))
+
+
+def clicked(grounder: Grounder, image: Image.Image, true: tuple[int, ...]) -> str:
+    """By the box around the mask, from a click in the middle of the true box."""
+    box = Image.fromarray(grounder.from_point(image, tuple(np.reshape(true, (2, 2)).mean(0)))).getbbox()
+    return "right" if box and overlap(box, true, image.size) >= 0.5 else "wrong"
+
+
 def verdict(grounder: Grounder, image: Image.Image, phrase: str, true: tuple[int, ...] | None) -> str:
     try:
         box = grounder.find(image, phrase)
     except NotFound:
         return "refused"
-    if true is None:
-        return "wrong"
-    found, wanted = images.box_mask(box, image.size), images.box_mask(true, image.size)
-    return "right" if np.sum(found & wanted) >= 0.5 * np.sum(found | wanted) else "wrong"
+    return "right" if true and overlap(box, true, image.size) >= 0.5 else "wrong"
 
 
 def main() -> None:
@@ -98,8 +106,10 @@ def main() -> None:
     settings.detector = os.environ.get("GROUNDING_DETECTOR", settings.detector)
     grounder = Grounder(settings)
     with work_folder() as work:
-        for kind, *case in (*(real_cases(DROID) if DROID.is_dir() else ()), *tabletop_cases(work)):
-            counts[kind].append(verdict(grounder, *case))
+        for kind, image, phrase, true in (*(real_cases(DROID) if DROID.is_dir() else ()), *tabletop_cases(work)):
+            counts[kind].append(verdict(grounder, image, phrase, true))
+            if true:
+                counts[f"{kind.split(',')[0]}, a click"].append(clicked(grounder, image, true))
     print(json.dumps({kind: collections.Counter(found) for kind, found in counts.items()}))
 
 

@@ -8,17 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 import transformers
 from ml_collections import ConfigDict
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
-from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from dreamtraj_jax.data.errors import InputError, ModelUnavailable, NotFound, about, reading
-from dreamtraj_jax.data.images import box_mask, fitted, fractions
+from dreamtraj_jax.data.images import box_mask, fitted
 from feature_export.backbone import default_device
 from feature_export.pretrained import load_strictly, model_folder
+from feature_export.segmentation import Segmenter
 
 # The scores at which a match counts: outright, and if it is small and stands alone. OWL-ViT scores such things low.
 _THRESHOLDS = {"grounding-dino": (0.25, 0.25), "owlvit": (0.1, 0.02), "owlv2": (0.1, 0.1)}
@@ -26,7 +24,6 @@ _ALONE = 4  # Times the runner-up's score.
 _SMALL = 0.15  # Of the image. The background, too, stands alone with a low score, whatever is asked for.
 _COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink", "white", "black", "brown", "grey")
 _COLOUR_MARGIN = 0.3  # In logits.
-_NEARLY = 0.6
 _CANDIDATES = 4
 _PICTURE_SIDE = 768
 
@@ -91,19 +88,6 @@ def _in_other_colours(phrase: str) -> list[str]:
     ]
 
 
-def sam_pixels(image: Image.Image, side: int) -> torch.Tensor:
-    """What SAM2's processor makes of an image. That processor needs torchvision, which many PyTorch builds lack."""
-    pixels = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR), np.float32) / 255
-    return torch.from_numpy((pixels - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD).float().permute(2, 0, 1)[None]
-
-
-def piece_at(logits: torch.Tensor, at: np.ndarray) -> torch.Tensor:
-    """A mask's logits (h, w), less any pieces apart from the one at the fractions (x, y). SAM2 often adds its twins."""
-    pieces = ndimage.label(logits > 0, np.ones((3, 3)))[0]
-    own = pieces[tuple((at[::-1] * pieces.shape).astype(int).clip(0, np.subtract(pieces.shape, 1)))]
-    return logits.where(torch.from_numpy(pieces == own), -logits.abs()) if own else logits
-
-
 class Grounder:
     """Each model is loaded when it is first needed."""
 
@@ -121,11 +105,9 @@ class Grounder:
                 return transformers.AutoProcessor.from_pretrained(folder), model.to(self._device)
 
     @functools.cached_property
-    def _segmenter(self) -> Any:
+    def _segmenter(self) -> Segmenter:
         with about("grounding.segmenter", ModelUnavailable):
-            folder = model_folder(self._settings.segmenter)
-            # The published weights include the video model's memory, which one image does not need.
-            return load_strictly(transformers.Sam2Model, folder, torch.float32, extras_allowed=True).to(self._device)
+            return Segmenter(self._settings.segmenter, self._device)
 
     def load(self, detector: bool = True) -> None:
         """Loads now whatever `from_words` needs, or without the `detector`, `from_point`."""
@@ -148,35 +130,15 @@ class Grounder:
             [Candidate(score, tuple(box)) for score, box in zip(found["scores"].tolist(), boxes, strict=True)]
         )
 
-    def _segment(self, image: Image.Image, prompt: str, points: Sequence[float]) -> np.ndarray:
-        side = self._segmenter.config.prompt_encoder_config.image_size
-        scaled = (torch.tensor(points).view(-1, 2) * side / torch.tensor(image.size)).float().to(self._device)
-        prompts = {"input_boxes": scaled.view(1, 1, 4)} if prompt == "box" else {"input_points": scaled[None, None]}
-        with torch.no_grad():
-            # A point is ambiguous between a part and the whole, so SAM2 offers three masks; a box is not.
-            found = self._segmenter(
-                sam_pixels(image, side).to(self._device), **prompts, multimask_output=prompt != "box"
-            )
-        offered, scores = found.pred_masks[0, 0].cpu(), found.iou_scores.flatten().cpu()
-        if prompt == "point":
-            at = fractions(np.array(points), image.size)
-            offered = torch.stack([piece_at(logits, at) for logits in offered])
-        # Its favourite is often one face of the object, so take the largest that it thinks nearly as well of.
-        logits = offered[((offered > 0).sum((1, 2)) * (scores >= _NEARLY * scores.max())).argmax()]
-        mask = (F.interpolate(logits[None, None], image.size[::-1], mode="bilinear")[0, 0] > 0).numpy()
-        if not mask.any():
-            raise InputError(f"SAM2 finds no object at the {prompt} {','.join(f'{x:.0f}' for x in points)}")
-        return mask
-
     def from_box(self, image: Image.Image, box: tuple[float, ...]) -> np.ndarray:
         """The mask (H, W) of the object in a box; with no segmenter, the box itself."""
         rectangle = box_mask(box, image.size)
-        return self._segment(image, "box", box) if self._settings.segmenter else rectangle
+        return self._segmenter.from_box(image, box) if self._settings.segmenter else rectangle
 
     def from_point(self, image: Image.Image, point: tuple[float, ...]) -> np.ndarray:
         if not self._settings.segmenter:
             raise InputError("a point needs grounding.segmenter, which is empty")
-        return self._segment(image, "point", point)
+        return self._segmenter.from_point(image, point)
 
     def find(self, image: Image.Image, phrase: str) -> tuple[float, ...]:
         """The box of the one thing that matches. Raises `NotFound` if nothing does, or two things do."""

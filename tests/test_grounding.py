@@ -18,7 +18,8 @@ import dreamtraj
 from dreamtraj_configs import get_config
 from dreamtraj_jax.data.dataset import load_records
 from dreamtraj_jax.data.phrases import object_phrase
-from feature_export.grounding import Candidate, Grounder, choose, distinct, piece_at, sam_pixels
+from feature_export.grounding import Candidate, Grounder, choose, distinct
+from feature_export.segmentation import piece_at, sam_pixels, whole_object
 
 EXAMPLE = read_json(dreamtraj.EXAMPLE / "clips.jsonl")
 IMAGE, MASK = (Image.open(dreamtraj.EXAMPLE / name) for name in ("image.png", "mask.png"))
@@ -185,3 +186,12 @@ def test_a_click_keeps_only_the_piece_under_it():
     assert piece_at(logits, np.array([0.1, 0.1])).tolist() == [[2, -1, -1, -3], [-1, 1, -1, -3]]
     assert (piece_at(logits, np.array([1.0, 0.1])) > 0).sum() == 2
     assert piece_at(logits, np.array([0.6, 0.1])).equal(logits)
+
+
+def test_a_click_means_the_largest_mask_that_its_own_box_gives_back():
+    face, block, pair = offered = torch.arange(20)[None] < torch.tensor([4, 10, 20])[:, None, None]
+    scores, sure = torch.tensor([0.9, 0.3, 0.5]), torch.ones(3)
+    assert whole_object(offered, scores, torch.stack([face, block, block]), sure) == 1
+    assert whole_object(offered, scores, offered, torch.tensor([1, 1, 0.7])) == 1
+    assert whole_object(offered, scores, offered, sure) == 2
+    assert whole_object(offered, scores, torch.stack([block, pair, face]), sure) == 0

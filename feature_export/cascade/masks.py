@@ -15,8 +15,8 @@ from dreamtraj_jax.data.errors import ModelUnavailable, about
 from dreamtraj_jax.data.images import mask_centroid
 from feature_export.backbone import default_device
 from feature_export.cascade.points import core, eroded, palette
-from feature_export.grounding import sam_pixels
 from feature_export.pretrained import load_strictly, model_folder
+from feature_export.segmentation import sam_pixels
 
 Follow = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
