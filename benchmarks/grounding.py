@@ -80,15 +80,17 @@ def tabletop_cases(work: Path) -> Iterator[Case]:
         yield "tabletop", image, object_phrase(clip.instruction), box
 
 
-def overlap(box: tuple[float, ...], true: tuple[int, ...], size: tuple[int, int]) -> float:
+def judged(box: tuple[float, ...] | None, true: tuple[int, ...] | None, size: tuple[int, int]) -> str:
+    if box is None or true is None:
+        return "wrong"
     found, wanted = images.box_mask(box, size), images.box_mask(true, size)
-    return float(np.sum(found & wanted) / np.sum(found | wanted))
+    return "right" if np.sum(found & wanted) >= 0.5 * np.sum(found | wanted) else "wrong"
 
 
 def clicked(grounder: Grounder, image: Image.Image, true: tuple[int, ...]) -> str:
     """By the box around the mask, from a click in the middle of the true box."""
     box = Image.fromarray(grounder.from_point(image, tuple(np.reshape(true, (2, 2)).mean(0)))).getbbox()
-    return "right" if box and overlap(box, true, image.size) >= 0.5 else "wrong"
+    return judged(box, true, image.size)
 
 
 def verdict(grounder: Grounder, image: Image.Image, phrase: str, true: tuple[int, ...] | None) -> str:
@@ -96,7 +98,7 @@ def verdict(grounder: Grounder, image: Image.Image, phrase: str, true: tuple[int
         box = grounder.find(image, phrase)
     except NotFound:
         return "refused"
-    return "right" if true and overlap(box, true, image.size) >= 0.5 else "wrong"
+    return judged(box, true, image.size)
 
 
 def main() -> None:

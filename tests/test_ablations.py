@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from helpers import BRIEF as BRIEF_FLAGS
 from helpers import QUICK, crossval, poses, read_json, refusal, succeed
 from numpy.testing import assert_array_equal
 
@@ -64,8 +65,7 @@ def test_crossval_chooses_among_the_taps_and_the_folds(wide, run, tmp_path):
     assert "folds was" in refusal(*crossval(wide, tmp_path / "same", *flags, "--config.crossval.seed=7"))
     succeed(*crossval(wide, tmp_path / "named", "--config=pocket"))
     assert_array_equal(poses(tmp_path / "named"), poses(run))
-    brief = (f"--config.{key}={value}" for key, value in BRIEF.items())
-    best = crossval(wide, tmp_path / "best", "--config=best:pocket", "--config.reader.members=1", *brief)
+    best = crossval(wide, tmp_path / "best", "--config=best:pocket", "--config.reader.members=1", *BRIEF_FLAGS.split())
     assert "only its way of learning" in succeed(*best)
     assert "the records fix it" in refusal(*crossval(wide, tmp_path / "other", "--config.export.hidden_blocks=[0]"))
 

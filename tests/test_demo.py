@@ -54,7 +54,7 @@ def test_shuffled_features_lose_the_lead(demo, tmp_path):
 
 
 def test_a_trained_models_spread_holds_the_truth_on_other_scenes(demo, records, tmp_path):
-    succeed("train", f"--records={demo[0]}/records", f"--out={tmp_path}", "--config.train.steps=300")
+    succeed("train", f"--records={demo[0]}/records", f"--out={tmp_path}")
     own, shipped = load_model(tmp_path), load_model(POCKET_READER)
     # 24 clips pin a rate of 90% only loosely; the shipped Reader has also never seen the demo's 500.
     for model, folder, tolerance in ((own, records, 0.15), (shipped, demo[0] / "records", 0.05)):

@@ -12,7 +12,7 @@ import transformers
 from flax import nnx
 from helpers import TINY_POLICY, overriding, random_poses, read_json, refusal, succeed
 from numpy.testing import assert_allclose, assert_array_equal
-from test_devices import finish, start_two
+from test_devices import finish, start, start_two
 
 from dreamtraj_configs import diva as configs
 from dreamtraj_jax.data.hub import weights_file
@@ -125,9 +125,11 @@ def test_it_learns_and_a_stopped_run_ends_as_an_unbroken_one(trained, tmp_path, 
     assert "temporal_noise was true" in refusal(*training(trained, tmp_path, "train.temporal_noise=false"))
 
 
-def test_two_processes_learn_the_same(trained, tmp_path):
-    statuses, said = finish(start_two(training(trained, tmp_path), 1))
-    assert statuses == [0, 0], said
+@pytest.mark.parametrize("processes", [1, 2])
+def test_two_devices_learn_the_same(trained, tmp_path, processes):
+    argv = training(trained, tmp_path)
+    statuses, said = finish([start(argv, 2)] if processes == 1 else start_two(argv, 1))
+    assert statuses == [0] * processes, said
     one, two = (read_tensors(folder / "policy.safetensors") for folder in (trained / "policy", tmp_path))
     assert_allclose(two["head.kernel"], one["head.kernel"], atol=0.02 * np.abs(one["head.kernel"]).max())
 

@@ -27,12 +27,12 @@ def test_a_streamed_run_equals_one_in_memory_bit_for_bit(records, run, tmp_path)
 
 
 def test_memory_stays_far_below_the_size_of_the_records(tmp_path, monkeypatch):
-    folder = synthetic_records(tmp_path / "records", 800, hidden=4096)
+    folder = synthetic_records(tmp_path / "records", 2000, hidden=1024)
     monkeypatch.setattr(readouts, "_CHUNK_BYTES", 2**21)
     monkeypatch.setattr(fitting, "_STREAMED_BYTES", 2**20)
     small = {"reader.width": 8, "reader.depth": 1, "train.steps": 4, "train.batch": 8, "sample.steps": 1}
     config = get_config("pocket", small | {"machine.memory_gb": 0.01, "crossval.folds": 2, "features.components": 16})
-    fold = np.arange(800) % 2
+    fold = np.arange(2000) % 2
     fit_folds(load_records(synthetic_records(tmp_path / "few", 8, hidden=16)), fold[:8], config, tmp_path / "imports")
     tracemalloc.start()
     try:
@@ -41,7 +41,7 @@ def test_memory_stays_far_below_the_size_of_the_records(tmp_path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert np.isfinite(result.held_out_draws).all()
-    assert peak < 0.4 * 800 * 13 * 4096 * 4
+    assert peak < 0.4 * 2000 * 13 * 1024 * 4
 
 
 @pytest.mark.parametrize("seed", range(5))
